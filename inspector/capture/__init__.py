@@ -1,0 +1,1 @@
+"""Live torch objects in, a graph out."""

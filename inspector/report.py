@@ -1,0 +1,77 @@
+"""The report that users hold: a facade over a graph, with no logic of its own."""
+
+from functools import cached_property
+
+from inspector.graph import totals
+from inspector.graph.findings import Findings, Problem, Suggestion
+from inspector.graph.model import Graph, Node, Storage
+
+
+class Report:
+    """What one backward graph keeps alive. Holds no tensor."""
+
+    def __init__(self, graph: Graph, findings: Findings | None = None) -> None:
+        self.graph = graph
+        if findings is not None:
+            self.findings = findings
+
+    @cached_property
+    def findings(self) -> Findings:
+        from inspector.advice import advise
+
+        return advise(self.graph)
+
+    @cached_property
+    def activation_bytes(self) -> int:
+        """Bytes that the run allocated and the graph keeps alive, on the compute devices."""
+        return totals.activation_bytes(self.graph)
+
+    @property
+    def bytes_by_device(self) -> dict[str, int]:
+        return totals.bytes_by_device(self.graph)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The most allocated at once over forward and backward. None unless measured."""
+        peak = totals.peak(self.graph)
+        return peak.nbytes if peak else None
+
+    @property
+    def at_least(self) -> bool:
+        """Whether some node is opaque, so that the true total may be higher."""
+        return totals.is_lower_bound(self.graph)
+
+    @property
+    def freed(self) -> bool:
+        """Whether backward had already released the saved tensors."""
+        return totals.is_freed(self.graph)
+
+    @property
+    def partial(self) -> bool:
+        """Whether the run ended in an exception."""
+        return self.graph.partial
+
+    @property
+    def estimated(self) -> bool:
+        return self.graph.origin == "estimate"
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.graph.nodes
+
+    @cached_property
+    def storages(self) -> tuple[Storage, ...]:
+        """Every storage that the graph holds, of every kind."""
+        return tuple(storage for storage in self.graph.storages if storage.holders)
+
+    @property
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        return self.findings.suggestions
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.findings.problems
+
+    @property
+    def environment(self) -> dict[str, bool | int | str]:
+        return self.graph.environment
