@@ -1,12 +1,14 @@
 """Sums over a graph. Each storage counts once, so every breakdown adds up to the same total."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Protocol, TypeVar
 
-from inspector.graph.model import Graph, Moment, Node, Storage
+from inspector.graph.model import Graph, Moment, Node, State, Storage
 
 Key = TypeVar("Key", bound=Hashable)
+
+_KEPT_AFTER_BACKWARD = ("variable", "ctx.", "hook[")
 
 
 def is_cost(storage: Storage) -> bool:
@@ -55,12 +57,19 @@ def is_lower_bound(graph: Graph) -> bool:
 
 def is_freed(graph: Graph) -> bool:
     """Whether backward has already released every tensor that torch's own slots kept."""
-    states = {
-        saved.state
-        for node in graph.nodes
-        for saved in node.saved
-        if saved.name != "variable" and not saved.name.startswith(("ctx.", "hook["))
-    }
+    return only_freed(saved for node in graph.nodes for saved in node.saved)
+
+
+class _Slot(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def state(self) -> State: ...
+
+
+def only_freed(slots: Iterable[_Slot]) -> bool:
+    states = {slot.state for slot in slots if not slot.name.startswith(_KEPT_AFTER_BACKWARD)}
     return "freed" in states and states <= {"freed", "empty", "opaque"}
 
 

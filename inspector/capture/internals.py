@@ -1,0 +1,94 @@
+"""torch's private functions, and what differs between its versions.
+
+The private attributes of a backward node are read in `slots.py`, those of a compiled region in
+`compiled.py`, and temporary patches are all in `patches.py`.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+
+BackwardNode = Any
+"""A `grad_fn`. Their many classes share no base."""
+
+SavedSlot: Any = torch._C._autograd.SavedTensor
+FakeTensor = torch._subclasses.FakeTensor
+
+next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+"""The number that this thread's next backward node will get."""
+
+unobserved: Any = torch._C.DisableTorchFunction
+"""A context in which reading a tensor is seen by no function mode and no tensor subclass."""
+
+MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
+FUNCTION_APPLY = torch.autograd.Function.apply.__code__
+CHECKPOINT = torch.utils.checkpoint.checkpoint.__wrapped__.__code__
+
+
+def function_modes() -> list[Any]:
+    """This thread's torch function modes, outermost first."""
+    return torch.overrides._get_current_function_mode_stack()  # type: ignore[no-any-return]
+
+
+def set_function_modes(modes: Iterable[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def saved_tensor_hooks() -> tuple[Callable[..., Any], Callable[..., Any]] | None:
+    """The pack and unpack hooks in force."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
+def can_hook_saved_tensors() -> bool:
+    """False inside `torch.func.grad` and its relatives."""
+    return torch._C._autograd._saved_tensors_hooks_is_enabled()  # type: ignore[attr-defined,no-any-return]
+
+
+def is_checkpoint_hook(unpack: object) -> bool:
+    return getattr(unpack, "__qualname__", "").startswith("_checkpoint_hook.")
+
+
+def set_version(tensor: Tensor, version: int) -> None:
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+def without_transforms(tensor: Tensor) -> Tensor:
+    """The tensor beneath the wrappers of `vmap`, `grad` and the like."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_autocasting() -> bool:
+    return torch._C._is_any_autocast_enabled()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_being_compiled() -> bool:
+    return torch._guards.CompileContext.try_get() is not None
+
+
+def compile_counters() -> dict[str, int]:
+    """Compilations and cache lookups so far in this process. Importing dynamo takes seconds."""
+    utils = sys.modules.get("torch._dynamo.utils")
+
+    def count(group: str, name: str) -> int:
+        return int(utils.counters.get(group, {}).get(name, 0)) if utils else 0
+
+    return {
+        "compilations": count("stats", "unique_graphs"),
+        "compile_cache_hits": count("aot_autograd", "autograd_cache_hit")
+        + count("inductor", "fxgraph_cache_hit"),
+        "compile_cache_misses": count("aot_autograd", "autograd_cache_miss")
+        + count("inductor", "fxgraph_cache_miss"),
+    }

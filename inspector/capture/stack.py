@@ -1,0 +1,88 @@
+"""Where an op was called from: its line, its module, and the Function or checkpoint around it.
+
+All of it is read from the Python stack, so the model needs no hooks. No frame is ever kept, since
+that would keep its tensors. A frame that has been read carries its `Scope` among its locals
+instead, and the next op stops climbing there.
+"""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from inspector.capture.internals import CHECKPOINT, FUNCTION_APPLY, MODULE_CALL
+from inspector.capture.sources import Role, Sources, role_of
+from inspector.graph.model import Source
+
+_SCOPE_CODES = frozenset(map(id, (MODULE_CALL, FUNCTION_APPLY, CHECKPOINT)))
+_INTERNAL, _USER = Role.INTERNAL, Role.USER
+
+
+class Scope(NamedTuple):
+    source: Source | None
+    """The line that entered it."""
+    module_call: int | None = None
+    within: int | None = None
+
+
+class Stack:
+    def __init__(
+        self,
+        sources: Sources,
+        boundary: FrameType | None,
+        on_module: Callable[[Any, tuple[Any, ...], Scope], int],
+        on_region: Callable[[Any, tuple[Any, ...], Scope], int],
+    ) -> None:
+        """Climb as far as `boundary`. The callbacks get each new module call, and each new custom
+        Function or checkpoint, with its arguments, and return an id for it."""
+        self._sources = sources
+        self._boundary = boundary
+        self._on_module, self._on_region = on_module, on_region
+        self._mark = f"__inspector_scope_{id(self)}__"
+        self._outermost = Scope(self._users_line(boundary))
+
+    def locate(self, frame: FrameType | None) -> Scope:
+        """The scope of the line that `frame` is running."""
+        innermost = users = None
+        boundary, scope = self._boundary, self._outermost
+        while frame is not None and frame is not boundary:
+            code = frame.f_code
+            if id(code) in _SCOPE_CODES:
+                scope = frame.f_locals.get(self._mark) or self._enter(frame)
+                break
+            if users is None and (role := role_of(code.co_filename)) is not _INTERNAL:
+                innermost = innermost or frame
+                users = frame if role is _USER else None
+            frame = frame.f_back
+        if innermost is None:
+            return scope
+        if innermost is users:
+            caller = None
+        else:
+            caller = self._source(users) if users else _users_part(scope.source)
+        return Scope(self._source(innermost, caller), scope.module_call, scope.within)
+
+    def _enter(self, frame: FrameType) -> Scope:
+        outer, variables = self.locate(frame.f_back), frame.f_locals
+        arguments = (*variables["args"], *variables["kwargs"].values())
+        if frame.f_code is MODULE_CALL:
+            module_call = self._on_module(variables["self"], arguments, outer)
+            scope = Scope(outer.source, module_call, outer.within)
+        else:
+            region = self._on_region(variables.get("cls"), arguments, outer)
+            scope = Scope(outer.source, outer.module_call, region)
+        variables[self._mark] = scope
+        return scope
+
+    def _source(self, frame: FrameType, caller: Source | None = None) -> Source:
+        code = frame.f_code
+        return self._sources.at(code.co_filename, frame.f_lineno or 0, code.co_name, caller)
+
+    def _users_line(self, frame: FrameType | None) -> Source | None:
+        """The line that started the run, for a model whose code is all in torch."""
+        while frame is not None and role_of(frame.f_code.co_filename) is _INTERNAL:
+            frame = frame.f_back
+        return self._source(frame) if frame and role_of(frame.f_code.co_filename) is _USER else None
+
+
+def _users_part(source: Source | None) -> Source | None:
+    return (source.caller or source) if source else None

@@ -1,0 +1,151 @@
+"""Putting back whatever a run changes: buffers, gradients, attributes, inputs and RNG state."""
+
+import random
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inspector.capture import internals
+from inspector.capture.ops import tensors_in
+from inspector.capture.tensors import base_of, parts
+
+# Wrappers that shard a model swap its parameters during forward and track that elsewhere.
+_LEFT_AS_THE_RUN_LEAVES_THEM = ("_parameters", "_modules")
+
+
+class Guard(ExitStack):
+    """On exit, undoes changes to all that it was asked to keep, and to the random generators."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.histories: list[Tensor] = []
+        """The tensors with a graph that the kept modules have as attributes."""
+        self._kept: dict[int, object] = {}
+        self._gradients: dict[Tensor, Tensor | None] = {}
+
+    def __enter__(self) -> "Guard":
+        self.callback(self._forget)
+        self.callback(self._restore_gradients)
+        self.callback(random.setstate, random.getstate())
+        if numpy_random := sys.modules.get("numpy.random"):
+            self.callback(numpy_random.set_state, numpy_random.get_state())
+        self.keep_generator(torch.default_generator)
+        for accelerator in (torch.cuda, torch.xpu):
+            self._keep_generators_of(accelerator)
+        if torch.backends.mps.is_available():
+            self.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+        return self
+
+    def keep_generator(self, generator: torch.Generator) -> None:
+        if self._is_new(generator):
+            self.callback(generator.set_state, generator.get_state())
+
+    def keep_module(self, root: nn.Module) -> None:
+        """Keep a module tree. Its buffers are copied; its parameters are not."""
+        if id(root) in self._kept:
+            return
+        for module in root.modules():
+            if self._is_new(module) and not _is_lazy(module):
+                self._keep_attributes(module)
+                for parameter in module._parameters.values():
+                    if parameter is not None and parameter.is_leaf:
+                        self._gradients.setdefault(parameter, parameter.grad)
+                for buffer in module._buffers.values():
+                    if buffer is not None:
+                        self.keep_tensor(buffer)
+
+    def keep_tensor(self, tensor: Tensor) -> None:
+        """Keep a tensor's values, shape and version, so that older graphs still accept it."""
+        base = base_of(tensor)
+        if base.grad_fn is not None:
+            # A write joins its history, which cannot be undone, and the values must match that.
+            return
+        for _, _, memory in parts(base):
+            if isinstance(memory, torch.UntypedStorage) and self._is_new(memory):
+                self.callback(_restore_bytes, memory, memory.clone())
+        if self._is_new(base) and not base.is_inference():
+            self.callback(_restore_tensor, base, base.data, base._version, base.requires_grad)
+
+    def set_gradients_aside(self, leaves: Iterable[Tensor] = ()) -> None:
+        """Give backward empty gradients to fill, since it adds to existing ones in place."""
+        for leaf in leaves:
+            self._gradients.setdefault(leaf, leaf.grad)
+        for leaf, original in self._gradients.items():
+            if leaf.grad is original:
+                leaf.grad = None
+
+    def _keep_attributes(self, module: nn.Module) -> None:
+        attributes = vars(module)
+        self.callback(_restore_contents, attributes, dict(attributes))
+        contents = [
+            (value, value.copy() if value else ())
+            for name, value in attributes.items()
+            if isinstance(value, dict | list | set) and name not in _LEFT_AS_THE_RUN_LEAVES_THEM
+        ]
+        self.callback(_restore_each, contents)
+        for value in attributes.values():
+            if value is not None and isinstance(value, Tensor | tuple | list):
+                self.histories += [t for t in tensors_in(value) if t.grad_fn is not None]
+
+    def _keep_generators_of(self, accelerator: Any) -> None:
+        if accelerator.is_initialized():
+            for generator in accelerator.default_generators:
+                self.keep_generator(generator)
+        else:
+            # Asking for its state would start the device. If the run starts it, rewind to the seed.
+            self.callback(_rewind, lambda: accelerator.default_generators)
+
+    def _is_new(self, item: object) -> bool:
+        is_new = id(item) not in self._kept
+        self._kept[id(item)] = item
+        return is_new
+
+    def _restore_gradients(self) -> None:
+        for leaf, original in self._gradients.items():
+            if leaf.grad is not original:
+                leaf.grad = original
+
+    def _forget(self) -> None:
+        self.histories.clear()
+        self._kept.clear()
+        self._gradients.clear()
+
+
+def _is_lazy(module: nn.Module) -> bool:
+    """A lazy module changes class in its first forward. It is left initialised."""
+    return hasattr(module, "_initialize_hook") and module.has_uninitialized_params()  # type: ignore[operator]
+
+
+def _rewind(generators: Callable[[], Iterable[torch.Generator]]) -> None:
+    for generator in generators():
+        generator.manual_seed(generator.initial_seed())
+
+
+def _restore_each(contents: list[tuple[Any, Any]]) -> None:
+    for container, original in contents:
+        if container or original:
+            _restore_contents(container, original)
+
+
+def _restore_contents(container: Any, original: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(original)
+
+
+def _restore_bytes(storage: torch.UntypedStorage, original: torch.UntypedStorage) -> None:
+    if storage.nbytes() != original.nbytes():
+        storage.resize_(original.nbytes())
+    storage.copy_(original)
+
+
+def _restore_tensor(tensor: Tensor, alias: Tensor, version: int, requires_grad: bool) -> None:
+    if tensor.grad_fn is not None:
+        tensor.detach_()
+    if type(alias) is Tensor and alias.layout is torch.strided and not tensor.is_set_to(alias):
+        tensor.data = alias
+    tensor.requires_grad_(requires_grad)
+    internals.set_version(tensor, version)
