@@ -23,6 +23,11 @@ def format_bytes(nbytes: int) -> str:
     return f"{nbytes} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
+def format_change(nbytes: int) -> str:
+    """+1.5 MiB"""
+    return f"+{format_bytes(nbytes)}" if nbytes > 0 else format_bytes(nbytes)
+
+
 def parse_bytes(text: str) -> int:
     """Read "1.5 GB" or "512mib". What could mean two sizes is refused."""
     match = _SIZE.fullmatch(text.strip())
