@@ -7,6 +7,7 @@ from torch import nn
 
 from inspector.capture.recorder import Recorder
 from inspector.capture.run import capture_call, capture_tensors
+from inspector.capture.step import capture_step
 from inspector.errors import InspectorError, TargetError
 from inspector.report import Report
 
@@ -26,6 +27,15 @@ def inspect(target: Any, /, *args: Any, **kwargs: Any) -> Report:
             " or put the model first to run it, as in inspect(model, x)."
         )
     return Report(capture_tensors(target, *args))
+
+
+def profile(target: Any, /, *args: Any, **kwargs: Any) -> Report:
+    """As `inspect`, and also run backward, for the true peak and a timeline.
+
+    Backward starts from a scalar output, its `.loss` or its `["loss"]`. The model and its
+    gradients are left as they were.
+    """
+    return Report(capture_step(target, args, kwargs))
 
 
 class Recording:

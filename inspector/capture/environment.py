@@ -41,6 +41,7 @@ class Environment:
             "autocast": ", ".join(sorted(self.autocast)) or "off",
             **({"training": _agreed(training)} if training else {}),
             **{name: _agreed(set(values)) for name, values in flags},
+            **_place_in_group(),
             **{name: count - self._counters[name] for name, count in counters},
         }
 
@@ -49,6 +50,13 @@ def autocast_dtype(device_type: str) -> str | None:
     if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
         return dtype_name(torch.get_autocast_dtype(device_type))
     return None
+
+
+def _place_in_group() -> dict[str, int]:
+    group = torch.distributed
+    if group.is_available() and group.is_initialized():
+        return {"rank": group.get_rank(), "world_size": group.get_world_size()}
+    return {}
 
 
 def _current_flags() -> tuple[bool, ...]:

@@ -4,8 +4,11 @@ The private attributes of a backward node are read in `slots.py`, those of a com
 `compiled.py`, and temporary patches are all in `patches.py`.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +26,12 @@ next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  #
 
 unobserved: Any = torch._C.DisableTorchFunction
 """A context in which reading a tensor is seen by no function mode and no tensor subclass."""
+
+undispatched: Any = torch._C._DisableTorchDispatch
+"""A context in which ops on plain tensors are real, whatever dispatch mode is on."""
+
+map_tensors = partial(torch.utils._pytree.tree_map_only, Tensor)
+"""`map_tensors(function, nest)`"""
 
 MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 FUNCTION_APPLY = torch.autograd.Function.apply.__code__
@@ -76,6 +85,25 @@ def is_in_backward() -> bool:
 
 def is_being_compiled() -> bool:
     return torch._guards.CompileContext.try_get() is not None
+
+
+def is_profiling() -> bool:
+    return torch._C._autograd._profiler_enabled()
+
+
+def start_memory_profiler() -> None:
+    """`torch.profiler` would import dynamo, and log its start and stop in the user's cell."""
+    profiler = torch.autograd.profiler.profile(use_kineto=True, profile_memory=True)
+    config, activities = profiler.config(), profiler.kineto_activities
+    with ExitStack() as undo:
+        if "KINETO_LOG_LEVEL" not in os.environ:
+            os.environ["KINETO_LOG_LEVEL"] = "6"
+            undo.callback(os.environ.pop, "KINETO_LOG_LEVEL")
+        torch._C._autograd._prepare_profiler(config, activities)
+        torch._C._autograd._enable_profiler(config, activities)
+
+
+stop_memory_profiler: Callable[[], Any] = torch._C._autograd._disable_profiler
 
 
 def compile_counters() -> dict[str, int]:

@@ -17,6 +17,7 @@ from inspector.capture.observer import Observer
 from inspector.capture.search import collector_paused, search
 from inspector.capture.state import Guard
 from inspector.capture.walk import Walk, nodes_of
+from inspector.errors import InspectorError
 from inspector.graph.model import Graph
 
 _NEARBY = 5_000
@@ -63,6 +64,7 @@ class Run:
         self.notes = Notes()
         self.guard = Guard()
         self.walk: Walk | None = None
+        self._ran_backward = False
         self._lingering: tuple[int, ...] = ()
         self._lifetimes: age.LifetimeTest | None = None
 
@@ -85,6 +87,20 @@ class Run:
                 known = (reference() for reference in self.notes.known_modules)
                 raise targets.no_graph(output, [m for m in known if m is not None], was_run=True)
             return nodes
+
+    def start_of_backward(self, output: object) -> tuple[Tensor, list[Tensor]]:
+        """`read`, for a run that goes on to backward: its loss, and the leaves that it reaches."""
+        if self._ran_backward:
+            raise InspectorError("The call ran backward itself: return the loss, and leave it out.")
+        leaves = _leaves(self.read(output))
+        assert self.walk
+        for entry in self.walk.entries:
+            if entry.held and entry.number in self.notes.earlier:
+                raise InspectorError(
+                    f"Backward would free a graph from before this call, at its {entry.name}:"
+                    " detach() the state that the model or function carries over."
+                )
+        return targets.scalar_loss(output), leaves
 
     def graph(self) -> Graph:
         assert self.walk and self._lifetimes
@@ -113,13 +129,17 @@ class Run:
 
     def _before_backward(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         if accumulates:
+            self._ran_backward = True
             with collector_paused():
                 nodes = self._walk(nodes_of(roots))
-            leaves: list[Tensor] = [node.variable for node in nodes if hasattr(node, "variable")]
-            self.guard.set_gradients_aside(leaves)
+            self.guard.set_gradients_aside(_leaves(nodes))
 
     def _title(self) -> str | None:
         if self.model is not None:
             return class_name(self.model)
         name = getattr(self.target, "__name__", type(self.target).__name__)
         return None if name == "<lambda>" else name
+
+
+def _leaves(nodes: list[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if hasattr(node, "variable")]

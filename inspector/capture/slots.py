@@ -250,5 +250,6 @@ def _ignored_targets(node: Any, ignore_index: Any) -> dict[str, Value]:
     """How many of a loss's labels are ignored, where counting them waits for no device."""
     target = node._raw_saved_target.data
     if type(target) is Tensor and target.is_cpu and node._raw_saved_target.unpack_hook is None:
-        return {"ignored_targets": int(torch.count_nonzero(target == ignore_index))}
+        with internals.undispatched():
+            return {"ignored_targets": int(torch.count_nonzero(target == ignore_index))}
     return {}

@@ -2,8 +2,8 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -24,12 +24,17 @@ class Guard(ExitStack):
         super().__init__()
         self.histories: list[Tensor] = []
         """The tensors with a graph that the kept modules have as attributes."""
+        self.copies: list[torch.UntypedStorage] = []
+        """The memory that this guard has allocated for itself."""
         self._kept: dict[int, object] = {}
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def __enter__(self) -> "Guard":
         self.callback(self._forget)
         self.callback(self._restore_gradients)
+        # Inside the user's autocast block, cached casts would hide from one run or the next.
+        torch.clear_autocast_cache()
+        self.callback(torch.clear_autocast_cache)
         self.callback(random.setstate, random.getstate())
         if numpy_random := sys.modules.get("numpy.random"):
             self.callback(numpy_random.set_state, numpy_random.get_state())
@@ -66,7 +71,9 @@ class Guard(ExitStack):
             return
         for _, _, memory in parts(base):
             if isinstance(memory, torch.UntypedStorage) and self._is_new(memory):
-                self.callback(_restore_bytes, memory, memory.clone())
+                with internals.undispatched():
+                    self.copies.append(memory.clone())
+                self.callback(_restore_bytes, memory, self.copies[-1])
         if self._is_new(base) and not base.is_inference():
             self.callback(_restore_tensor, base, base.data, base._version, base.requires_grad)
 
@@ -77,6 +84,19 @@ class Guard(ExitStack):
         for leaf, original in self._gradients.items():
             if leaf.grad is original:
                 leaf.grad = None
+            # An optimizer that runs inside backward would train the model.
+            if hooks := leaf._post_accumulate_grad_hooks:
+                self.callback(_restore_contents, hooks, hooks.copy())
+                hooks.clear()
+
+    @contextmanager
+    def gradients_aside(self, leaves: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+        """The same for one block, which is given every tensor that may get a gradient."""
+        self.set_gradients_aside(leaves)
+        try:
+            yield list(self._gradients)
+        finally:
+            self._restore_gradients()
 
     def _keep_attributes(self, module: nn.Module) -> None:
         attributes = vars(module)
@@ -111,6 +131,7 @@ class Guard(ExitStack):
 
     def _forget(self) -> None:
         self.histories.clear()
+        self.copies.clear()
         self._kept.clear()
         self._gradients.clear()
 

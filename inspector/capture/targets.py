@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inspector.capture.internals import map_tensors
 from inspector.capture.search import search
 from inspector.errors import InspectorError, TargetError
 
@@ -65,6 +66,17 @@ def scalar_loss(output: Any) -> Tensor:
             " pass a function that computes one, such as lambda x: loss_fn(model(x), labels)."
         )
     return loss
+
+
+def without_history(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """Inputs at which backward stops, since going on would free the graph that made them."""
+
+    def detached(argument: Any) -> Any:
+        if all(tensor.grad_fn is None for tensor in tensors_of(argument)):
+            return argument
+        return map_tensors(lambda t: t.detach().requires_grad_() if t.grad_fn else t, argument)
+
+    return tuple(map(detached, args)), {key: detached(value) for key, value in kwargs.items()}
 
 
 def as_arguments(inputs: object) -> Arguments:
