@@ -1,14 +1,24 @@
 """The report that users hold: a facade over a graph, with no logic of its own."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from inspector.graph import totals
+from inspector import files
+from inspector.display import Displayable, Options
+from inspector.graph import json_format, totals
 from inspector.graph.findings import Findings, Problem, Suggestion
 from inspector.graph.model import Graph, Node, Storage
+from inspector.render import csv, dot, summary
+from inspector.render.outline import Outline, of_report
+
+if TYPE_CHECKING:
+    import pandas
 
 
-class Report:
+class Report(Displayable):
     """What one backward graph keeps alive. Holds no tensor."""
+
+    SUFFIXES = (".html", ".json", ".csv", ".md", ".dot", ".svg", ".png", ".pdf")
 
     def __init__(self, graph: Graph, findings: Findings | None = None) -> None:
         self.graph = graph
@@ -34,7 +44,7 @@ class Report:
     def peak_bytes(self) -> int | None:
         """The most allocated at once over forward and backward. None unless measured."""
         peak = totals.peak(self.graph)
-        return peak.nbytes if peak else None
+        return peak.nbytes if peak and not self.estimated else None
 
     @property
     def at_least(self) -> bool:
@@ -75,3 +85,35 @@ class Report:
     @property
     def environment(self) -> dict[str, bool | int | str]:
         return self.graph.environment
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each saved tensor. The column `activation_bytes` adds up to the total."""
+        return csv.data_frame(self.graph)
+
+    def __repr__(self) -> str:
+        return f"<Report {self.graph.title!r}: {summary.total(self.graph)}>"
+
+    def __reduce__(self) -> tuple[type["Report"], tuple[Graph, Findings]]:
+        # With the findings, which another torch might not find alike.
+        return Report, (self.graph, self.findings)
+
+    def _outline(self, limit: int) -> Outline:
+        return of_report(self.graph, self.findings, limit)
+
+    def _subject(self) -> tuple[Graph, Findings, None]:
+        return self.graph, self.findings, None
+
+    def _render(self, suffix: str, options: Options) -> str | bytes:
+        match suffix:
+            case ".json":
+                return json_format.encode(self.graph, self.findings)
+            case ".csv":
+                return csv.csv_text(self.graph)
+            case ".dot" | ".svg" | ".png" | ".pdf":
+                return dot.drawing(self.graph, suffix[1:])
+        return super()._render(suffix, options)
+
+
+def load(path: files.PathLike) -> Report:
+    """Read a report that was saved as JSON. Nothing in the file is run, and torch is not needed."""
+    return Report(*files.read(path))

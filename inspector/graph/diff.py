@@ -110,7 +110,7 @@ def _side(graph: Graph) -> Side:
     return Side(
         title=graph.title,
         activation_bytes=totals.activation_bytes(graph),
-        peak_bytes=peak.nbytes if peak else None,
+        peak_bytes=peak.nbytes if peak and graph.origin != "estimate" else None,
         origin=graph.origin,
         at_least=totals.is_lower_bound(graph),
         partial=graph.partial,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from inspector.graph.model import Graph
 
@@ -72,4 +73,4 @@ def _aligned(old: list[_Module], new: list[_Module]) -> Iterator[tuple[_Module, 
 
 
 def _shared_start(a: Sequence[str], b: Sequence[str]) -> int:
-    return len(commonprefix([a, b]))  # type: ignore[list-item]
+    return sum(takewhile(bool, map(eq, a, b)))

@@ -8,6 +8,9 @@ from inspector.graph.findings import Findings
 from inspector.graph.model import Graph, Record
 from inspector.graph.sizes import format_bytes, format_change
 
+_WORTH_MENTIONING = 1024
+"""Every run leaves at least its loss behind."""
+
 
 class Summary(Record, frozen=True):
     title: str
@@ -28,16 +31,20 @@ class Summary(Record, frozen=True):
 
 
 def summarize(graph: Graph, findings: Findings) -> Summary:
-    is_lower_bound = totals.is_lower_bound(graph)
-    qualifier = "at least " if is_lower_bound else "about " if graph.origin == "estimate" else ""
     return Summary(
         title=graph.title,
-        total=f"{qualifier}{format_bytes(totals.activation_bytes(graph))} kept for backward",
+        total=total(graph),
         can_go=f"{format_bytes(findings.bytes_freed)} can go" if findings.bytes_freed else None,
         setting=", ".join(filter(None, _settings(graph.environment))),
-        caveats=tuple(_caveats(graph, is_lower_bound)),
+        caveats=tuple(caveats(graph)),
         facts=tuple(_facts(graph)),
     )
+
+
+def total(graph: Graph) -> str:
+    estimate = "an estimated " if graph.origin == "estimate" else ""
+    qualifier = ("at least " if totals.is_lower_bound(graph) else "") + estimate
+    return f"{qualifier}{format_bytes(totals.activation_bytes(graph))} kept for backward"
 
 
 def summarize_difference(difference: Difference) -> Summary:
@@ -48,10 +55,10 @@ def summarize_difference(difference: Difference) -> Summary:
         for name, (was, now) in difference.environment.items()
     ]
     if peaks[0] is not None and peaks[1] is not None:
-        facts.insert(0, f"Peak: {_growth(peaks[0], peaks[1])}.")
+        facts.insert(0, _growth(peaks[0], peaks[1], "at the peak") + ".")
     return Summary(
-        title=" → ".join(dict.fromkeys((before.title, after.title))),
-        total=f"{_growth(before.activation_bytes, after.activation_bytes)} kept for backward",
+        title=" to ".join(dict.fromkeys((before.title, after.title))),
+        total=_growth(before.activation_bytes, after.activation_bytes, "kept for backward"),
         can_go=None,
         setting="",
         caveats=(*_side_caveats("earlier", before), *_side_caveats("later", after)),
@@ -72,14 +79,14 @@ def _settings(environment: dict[str, bool | int | str]) -> Iterator[str]:
         yield f"torch {environment['torch']}"
 
 
-def _caveats(graph: Graph, is_lower_bound: bool) -> Iterator[str]:
+def caveats(graph: Graph) -> Iterator[str]:
     if graph.partial:
         yield "Partial: the run ended in an exception, and this is the graph up to there."
     if totals.is_freed(graph):
         yield "Backward has already freed the saved tensors: inspect before backward to see them."
     if graph.origin == "estimate":
         yield "An estimate from fake tensors: nothing was allocated or computed."
-    if is_lower_bound:
+    if totals.is_lower_bound(graph):
         opaque = [n.name for n in graph.nodes if any(s.state == "opaque" for s in n.saved)]
         others = f" and {len(opaque) - 1:,} more" if len(opaque) > 1 else ""
         yield f"The total may be higher: torch does not show what is kept by {opaque[0]}{others}."
@@ -93,8 +100,9 @@ def _caveats(graph: Graph, is_lower_bound: bool) -> Iterator[str]:
 def _facts(graph: Graph) -> Iterator[str]:
     if peak := totals.peak(graph):
         where = "" if peak.node is None else f" at {_place(graph, peak.node)}"
+        name = "Simulated peak" if graph.origin == "estimate" else "Peak"
         yield (
-            f"Peak {format_bytes(peak.nbytes)}, in {peak.phase}{where}:"
+            f"{name} {format_bytes(peak.nbytes)}, in {peak.phase}{where}:"
             f" {format_bytes(peak.activations)} of saved activations,"
             f" {format_bytes(peak.gradients)} of gradients,"
             f" {format_bytes(peak.temporaries)} of temporaries."
@@ -105,7 +113,7 @@ def _facts(graph: Graph) -> Iterator[str]:
         shares = ", ".join(f"{format_bytes(n)} on {device}" for device, n in devices.items())
         aside = f" The total leaves out {format_bytes(offloaded)} that is offloaded."
         yield f"By device: {shares}.{aside if offloaded else ''}"
-    if lingering := totals.lingering_bytes(graph):
+    if (lingering := totals.lingering_bytes(graph)) >= _WORTH_MENTIONING:
         yield f"Outputs and caches hold another {format_bytes(lingering)} outside the graph."
 
 
@@ -114,12 +122,12 @@ def _place(graph: Graph, node_id: int) -> str:
     return f"{node.name} ({node.module})" if node.module else node.name
 
 
-def _growth(before: int, after: int) -> str:
+def _growth(before: int, after: int, what: str) -> str:
     if before == after:
-        return f"no change in {format_bytes(after)}"
-    share = f", {after / before - 1:+.1%}" if before else ""
-    change = format_change(after - before)
-    return f"{format_bytes(before)} → {format_bytes(after)} ({change}{share})"
+        return f"{format_bytes(after)} {what}, as before"
+    share = f" ({after / before - 1:+.1%})" if before else ""
+    span = f"from {format_bytes(before)} to {format_bytes(after)}"
+    return f"{format_change(after - before)}{share} {what}, {span}"
 
 
 def _setting(value: object) -> str:
