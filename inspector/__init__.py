@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from inspector.api import estimate, fit, inspect, profile, record
+    from inspector.api import estimate, inspect, profile, record
     from inspector.comparison import diff
     from inspector.errors import InspectorError
+    from inspector.fitting import fit
     from inspector.notebook.explorer import explore
     from inspector.notebook.magic import load_ipython_extension
     from inspector.picture import make_dot
@@ -33,9 +34,10 @@ __all__ = [
 
 # Names load on first use, so that reading a saved report or `--help` never waits for torch.
 _HOMES = {
-    "api": ("estimate", "fit", "inspect", "profile", "record"),
+    "api": ("estimate", "inspect", "profile", "record"),
     "comparison": ("diff",),
     "errors": ("InspectorError",),
+    "fitting": ("fit",),
     "notebook.explorer": ("explore",),
     "notebook.magic": ("load_ipython_extension",),
     "picture": ("make_dot",),

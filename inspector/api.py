@@ -38,6 +38,17 @@ def profile(target: Any, /, *args: Any, **kwargs: Any) -> Report:
     return Report(capture_step(target, args, kwargs))
 
 
+def estimate(target: Any, /, *args: Any, **kwargs: Any) -> Report:
+    """As `inspect`, from fake tensors: no memory for weights or activations, and no arithmetic.
+
+    The model and its inputs may be on the meta device.
+    """
+    # Fake tensors take a second to import, which the other ways need not pay.
+    from inspector.capture.estimating import capture_estimate
+
+    return Report(capture_estimate(target, args, kwargs))
+
+
 class Recording:
     """What `record` returns. Its `report` is ready when the block ends, even in an exception."""
 

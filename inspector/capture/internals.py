@@ -83,6 +83,12 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def current_sequence_number() -> int:
+    """That of the node which is running, or else of the last that this thread made."""
+    node = torch._C._current_autograd_node()
+    return next_sequence_number() - 1 if node is None else int(node._sequence_nr())
+
+
 def is_being_compiled() -> bool:
     return torch._guards.CompileContext.try_get() is not None
 

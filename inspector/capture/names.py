@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from inspector.capture.ledger import Note
 from inspector.capture.notes import Notes
+from inspector.capture.parallel import gathered_parameters
 from inspector.capture.tensors import parts
 from inspector.graph.model import Kind, ModuleCall, Parameter
 
@@ -31,6 +32,7 @@ class Names:
         self.storages: dict[int, Named] = {}
         self.parameters: list[Parameter] = []
         self._tensors: set[int] = set()
+        self._gathered: dict[int, Tensor] = {}
         self._prefixes: Counter[str] = Counter()
         self.top = model
         if model is not None:
@@ -63,6 +65,7 @@ class Names:
         elif self.top is None:
             self.top = root
         for path, module in root.named_modules(prefix=prefix):
+            self._gathered |= gathered_parameters(module)
             if id(module) not in self.paths:
                 if _COMPILED in path:
                     path = ".".join(part for part in path.split(".") if part != _COMPILED)
@@ -78,7 +81,8 @@ class Names:
                 continue
             self._tensors.add(id(tensor))
             name, pieces = join(path, key), parts(tensor)
-            used = [note.id for _, _, memory in pieces if (note := self._notes.ledger.find(memory))]
+            in_use = self._gathered.get(id(tensor), tensor)
+            used = [note.id for note in self._notes.ledger.find_all(in_use)]
             for storage in used:
                 self.storages.setdefault(storage, Named(name, kind))
             if kind == "parameter":
@@ -126,7 +130,7 @@ def join(path: str, name: str) -> str:
 
 
 def class_name(module: nn.Module) -> str:
-    return type(module._modules[_COMPILED] if _COMPILED in module._modules else module).__name__
+    return type(module._modules.get(_COMPILED, module)).__name__
 
 
 def _wants_checkpointing(module: nn.Module) -> bool:

@@ -28,10 +28,10 @@ class ModuleVisit(msgspec.Struct, gc=False):
 
 
 class Notes:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sources | None = None) -> None:
         self.ledger = Ledger()
         self.environment = Environment()
-        self.sources = Sources()
+        self.sources = sources or Sources()
         self.calls: list[Call] = []
         self.visits: list[ModuleVisit] = []
         self.known_modules: list[ReferenceType[nn.Module]] = []

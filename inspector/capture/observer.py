@@ -32,14 +32,16 @@ class Observer(QuietMode):
     def __init__(
         self, notes: Notes, boundary: FrameType | None, guard: Guard | None, on_backward: OnBackward
     ) -> None:
-        self._notes, self._guard, self._on_backward = notes, guard, on_backward
-        self._stack = Stack(notes.sources, boundary, self._note_module, self._note_region)
+        self._guard, self._on_backward = guard, on_backward
         self._ops: dict[Any, ops.Op] = {}
         self._compiled: tuple[Scope, int] | None = None
+        self.restart(notes, boundary)
 
-    def __enter__(self) -> Any:
-        self._notes.first_number = next_sequence_number()
-        return super().__enter__()
+    def restart(self, notes: Notes, boundary: FrameType | None) -> None:
+        """Write in these notes from now on. Lines are looked for in frames below `boundary`."""
+        self._notes = notes
+        self._stack = Stack(notes.sources, boundary, self._note_module, self._note_region)
+        notes.first_number = next_sequence_number()
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
@@ -130,10 +132,10 @@ class Observer(QuietMode):
     ) -> None:
         if op.picks_backend:
             self._notes.environment.sample_flags(id(scope.source))
-        if operands and internals.is_autocasting():
-            if dtype := autocast_dtype(operands[0].device.type):
-                options["autocast"] = dtype
-                self._notes.environment.autocast.add(dtype)
+        is_casting = operands and internals.is_autocasting()
+        if is_casting and (dtype := autocast_dtype(operands[0].device.type)):
+            options["autocast"] = dtype
+            self._notes.environment.autocast.add(dtype)
 
     def _guard_tensors(self, written: list[Tensor]) -> None:
         if self._guard is None:

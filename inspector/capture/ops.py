@@ -11,59 +11,16 @@ from inspector.graph.model import Value
 
 # Most calls in a forward pass are these. They make nothing, so they need no note.
 _QUERIES = frozenset(
-    [
-        "dim",
-        "size",
-        "shape",
-        "ndim",
-        "dtype",
-        "device",
-        "layout",
-        "numel",
-        "stride",
-        "len",
-        "is_nested",
-        "is_contiguous",
-        "is_cuda",
-        "is_sparse",
-        "is_floating_point",
-        "is_complex",
-        "is_leaf",
-        "requires_grad",
-        "grad",
-        "grad_fn",
-        "_base",
-        "_version",
-        "data_ptr",
-        "untyped_storage",
-        "element_size",
-        "storage_offset",
-        "hash",
-        "repr",
-        "format",
-        "_set_grad_enabled",
-        "backward",
-    ]
+    """dim size shape ndim dtype device layout numel stride len is_nested is_contiguous is_cuda
+    is_sparse is_floating_point is_complex is_leaf requires_grad grad grad_fn _base _version
+    data_ptr untyped_storage element_size storage_offset hash repr format _set_grad_enabled
+    backward""".split()
 )
 _WRITING_OPERATORS = frozenset(
-    [
-        "setitem",
-        "iadd",
-        "isub",
-        "imul",
-        "idiv",
-        "itruediv",
-        "ifloordiv",
-        "imod",
-        "ipow",
-        "iand",
-        "ior",
-        "ixor",
-        "ilshift",
-        "irshift",
-    ]
+    """setitem iadd isub imul idiv itruediv ifloordiv imod ipow iand ior ixor ilshift
+    irshift""".split()
 )
-_TAKING_VALUES = frozenset(["tensor", "as_tensor", "asarray", "new_tensor", "scalar_tensor"])
+_TAKING_VALUES = frozenset("tensor as_tensor asarray new_tensor scalar_tensor".split())
 _BACKEND_CHOICES = ("conv", "batch_norm", "attention", "linear", "matmul", "lstm", "gru", "rnn_")
 _SETTINGS = frozenset((bool, int, float, str, torch.dtype))
 _LONGEST_MIXED_SEQUENCE = 16

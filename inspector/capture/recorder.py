@@ -40,7 +40,7 @@ class Recorder:
         try:
             if failed or not self._ran_backward:
                 with unobserved():
-                    self._consider(self._live_nodes())
+                    self._consider(live_nodes(self._notes))
             if failed and self.graph:
                 self.graph = msgspec.structs.replace(self.graph, partial=True)
         finally:
@@ -49,14 +49,6 @@ class Recorder:
     def _before_backward(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         self._ran_backward |= accumulates
         self._consider(nodes_of(roots))
-
-    def _live_nodes(self) -> list[BackwardNode]:
-        """The nodes of the block that some tensor still leads to, the latest first."""
-        numbers = range(self._notes.first_number, next_sequence_number())
-        with collector_paused():
-            nodes = [base_of(t).grad_fn for t in census().tensors if t.requires_grad]
-        made = [node for node in nodes if node is not None and node._sequence_nr() in numbers]
-        return sorted(made, key=lambda node: -node._sequence_nr())
 
     def _consider(self, roots: list[BackwardNode]) -> None:
         if not roots:
@@ -76,3 +68,12 @@ class Recorder:
         if note.origin is Origin.OPERAND:
             note.origin = Origin.SAVED
         return note.origin is not Origin.BEFORE and not note.is_parameter
+
+
+def live_nodes(notes: Notes) -> list[BackwardNode]:
+    """The nodes of a run that some tensor still leads to, the latest first."""
+    numbers = range(notes.first_number, next_sequence_number())
+    with collector_paused():
+        nodes = [base_of(t).grad_fn for t in census().tensors if t.requires_grad]
+    made = [node for node in nodes if node is not None and node._sequence_nr() in numbers]
+    return sorted(made, key=lambda node: -node._sequence_nr())

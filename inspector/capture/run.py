@@ -14,7 +14,7 @@ from inspector.capture.internals import unobserved
 from inspector.capture.names import class_name
 from inspector.capture.notes import Notes
 from inspector.capture.observer import Observer
-from inspector.capture.search import collector_paused, search
+from inspector.capture.search import Found, collector_paused, search
 from inspector.capture.state import Guard
 from inspector.capture.walk import Walk, nodes_of
 from inspector.errors import InspectorError
@@ -41,12 +41,17 @@ def capture_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return run.graph()
 
 
+def nearby(*things: object) -> Found:
+    """The models and tensors that a call of these things is likely to use."""
+    return search(things, _NEARBY + len(things), named_globals=True)
+
+
 @contextmanager
 def preserved(*things: object) -> Iterator[Guard]:
     """Undo what the block does to the models that `things` lead to, and to the generators."""
     with Guard() as guard:
         with unobserved():
-            for module in search(things, _NEARBY, named_globals=True).modules:
+            for module in nearby(*things).modules:
                 guard.keep_module(module)
         yield guard
 
@@ -111,8 +116,7 @@ class Run:
 
     def _look_around(self) -> None:
         with unobserved(), collector_paused():
-            things = (self.target, *self.args, *self.kwargs.values())
-            tensors, modules, _ = search(things, _NEARBY + len(things), named_globals=True)
+            tensors, modules, _ = nearby(self.target, *self.args, *self.kwargs.values())
             self.notes.know(modules)
             for module in modules:
                 self.guard.keep_module(module)

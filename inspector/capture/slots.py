@@ -19,7 +19,7 @@ from inspector.capture.view_writes import Kept, Watched
 from inspector.graph.model import Output, State, Value
 
 Slot = tuple[str, State, Tensor | None, int | None]
-"""A name, a state, the tensor if there is one, and for a modified one the version that was saved."""
+"""A name, a state, the tensor if there is one, and for a modified one the version saved."""
 
 SEARCH_LIMIT = 100_000
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
@@ -240,9 +240,9 @@ def _checked(name: str, tensor: Tensor | None, failure: str | None) -> Slot:
         return name, "freed" if failure else "empty", None, None
     versions = _VERSIONS.search(failure) if failure else None
     # The error for a list of slots does not say which one it means.
-    if failure and versions and int(versions[1]) == tensor._version:
-        if tensor.is_nested or str(list(tensor.shape)) in failure:
-            return name, "modified", tensor, int(versions[2])
+    is_about_it = failure and (tensor.is_nested or str(list(tensor.shape)) in failure)
+    if is_about_it and versions and int(versions[1]) == tensor._version:
+        return name, "modified", tensor, int(versions[2])
     return name, "held", tensor, None
 
 

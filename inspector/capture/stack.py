@@ -6,6 +6,7 @@ instead, and the next op stops climbing there.
 """
 
 from collections.abc import Callable
+from itertools import count
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from inspector.capture.sources import Role, Sources, role_of
 from inspector.graph.model import Source
 
 _SCOPE_CODES = frozenset(map(id, (MODULE_CALL, FUNCTION_APPLY, CHECKPOINT)))
+_SERIALS = count()
 _INTERNAL, _USER = Role.INTERNAL, Role.USER
 
 
@@ -37,7 +39,7 @@ class Stack:
         self._sources = sources
         self._boundary = boundary
         self._on_module, self._on_region = on_module, on_region
-        self._mark = f"__inspector_scope_{id(self)}__"
+        self._mark = f"__inspector_scope_{next(_SERIALS)}__"
         self._outermost = Scope(self._users_line(boundary))
 
     def locate(self, frame: FrameType | None) -> Scope:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inspector.capture import internals
+from inspector.capture import internals, parallel
 from inspector.capture.ops import tensors_in
 from inspector.capture.tensors import base_of, parts
 
@@ -56,6 +56,7 @@ class Guard(ExitStack):
         for module in root.modules():
             if self._is_new(module) and not _is_lazy(module):
                 self._keep_attributes(module)
+                parallel.keep_apart(module, self)
                 for parameter in module._parameters.values():
                     if parameter is not None and parameter.is_leaf:
                         self._gradients.setdefault(parameter, parameter.grad)

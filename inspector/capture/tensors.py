@@ -1,6 +1,6 @@
 """The memory behind a tensor of any layout or class, found without copying or computing."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 from weakref import WeakValueDictionary
 
 import torch
@@ -95,7 +95,7 @@ def _inner_tensors(tensor: Any) -> dict[str, Tensor]:
 class _MkldnnBuffer:
     """Stands for the memory of mkldnn tensors, which have no storage, while any of them lives."""
 
-    _by_address: "WeakValueDictionary[int, _MkldnnBuffer]" = WeakValueDictionary()
+    _by_address: "ClassVar[WeakValueDictionary[int, _MkldnnBuffer]]" = WeakValueDictionary()
     _by_tensor = WeakIdKeyDictionary()
 
     def __init__(self, size: int) -> None:

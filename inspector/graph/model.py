@@ -10,6 +10,8 @@ from typing import Literal
 
 import msgspec
 
+from inspector.graph.sizes import format_bytes
+
 Kind = Literal["parameter", "buffer", "input", "activation", "unknown"]
 State = Literal["held", "empty", "freed", "modified", "recomputed", "packed", "opaque"]
 Shape = tuple[int, ...]
@@ -30,6 +32,9 @@ class Source(Record, frozen=True):
     function: str
     caller: Source | None = None
     """The user's own line, where this one is in an installed library."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 class Storage(Record, frozen=True):
@@ -54,6 +59,11 @@ class Storage(Record, frozen=True):
     """The call that made it, as its result or, if not among its outputs, inside it."""
     offloaded: bool = False
     """On the host, while the computation that keeps it runs on an accelerator."""
+
+    def __repr__(self) -> str:
+        origin = self.name or self.op
+        what = f"{self.kind} {origin}" if origin else self.kind
+        return f"<Storage {self.id}: {format_bytes(self.nbytes)} on {self.device}, {what}>"
 
 
 class SavedTensor(Record, frozen=True):
@@ -82,6 +92,10 @@ class SavedTensor(Record, frozen=True):
     def device(self) -> str | None:
         return self.storage.device if self.storage else None
 
+    def __repr__(self) -> str:
+        layout = f" {self.shape} {self.dtype}" if self.storage else ""
+        return f"<SavedTensor {self.name}{layout} {self.state}>"
+
 
 class Output(Record, frozen=True):
     """A result of a node's forward op."""
@@ -109,6 +123,11 @@ class Node(Record, frozen=True):
     """Built before the observed run began."""
     wraps: str | None = None
     """The node that a `CopySlices` hides, where torch shows it."""
+
+    def __repr__(self) -> str:
+        where = f" in {self.module}" if self.module else ""
+        saves = ", ".join(saved.name for saved in self.saved if saved.state != "empty")
+        return f"<Node {self.id}: {self.name}{where}, saves {saves or 'nothing'}>"
 
 
 class Call(Record, frozen=True):
@@ -195,3 +214,6 @@ class Graph(Record, frozen=True):
     """Storages that forward made and left alive outside the graph: outputs and caches."""
     timeline: tuple[Moment, ...] = ()
     """Empty unless backward was measured. Its fullest moment is the peak."""
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.title!r}: {len(self.nodes):,} nodes>"

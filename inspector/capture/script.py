@@ -1,0 +1,147 @@
+"""Capturing one step of an unmodified script, and stopping it there."""
+
+import runpy
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from weakref import ReferenceType, ref
+
+import msgspec
+from torch import Tensor
+
+from inspector.capture import ops
+from inspector.capture.assemble import assemble
+from inspector.capture.internals import next_sequence_number, unobserved
+from inspector.capture.ledger import Origin
+from inspector.capture.notes import Notes
+from inspector.capture.observer import Observer
+from inspector.capture.recorder import live_nodes
+from inspector.capture.search import census, collector_paused
+from inspector.capture.tensors import base_of
+from inspector.capture.walk import Walk, nodes_of
+from inspector.errors import InspectorError
+from inspector.graph.model import Graph
+
+
+class ScriptFailed(Exception):
+    """The script raised its `__cause__` before the step asked for."""
+
+    def __init__(self, graph: Graph | None) -> None:
+        self.graph = graph
+        """The graph so far, if there was one."""
+
+
+class _Reached(BaseException):
+    """Ends the script. An `except Exception` around its step does not catch it."""
+
+
+def capture_script(target: str, args: list[str], *, is_module: bool, step: int) -> Graph:
+    """Run a file or module as `python` would, up to its `step`-th backward pass."""
+    observer = _StepObserver(step, sys._getframe())
+    try:
+        with _as_main(target, args, is_module), observer, suppress(_Reached):
+            if is_module:
+                runpy.run_module(target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(target, run_name="__main__")
+    except (Exception, SystemExit) as error:
+        is_failure = not isinstance(error, SystemExit) or error.code
+        if is_failure and observer.graph is None:
+            raise ScriptFailed(observer.graph_so_far()) from error
+    if observer.graph is None:
+        raise InspectorError(
+            f"{target} ended after {observer.steps} backward passes: ask for an earlier step."
+            if observer.steps
+            else f"{target} never ran backward on its main thread: run the script that trains."
+        )
+    return observer.graph
+
+
+@contextmanager
+def _as_main(target: str, args: list[str], is_module: bool) -> Iterator[None]:
+    argv, path = sys.argv, sys.path.copy()
+    sys.argv = [target, *args]
+    sys.path.insert(0, str(Path.cwd() if is_module else Path(target).resolve().parent))
+    try:
+        yield
+    finally:
+        sys.argv, sys.path[:] = argv, path
+
+
+class _StepObserver(Observer):
+    """A script does not say where a step begins. So the notes start afresh at each outermost
+    module call, or op outside any module, at which no graph awaits its backward pass."""
+
+    def __init__(self, last_step: int, boundary: FrameType) -> None:
+        super().__init__(Notes(), boundary, None, self._count_step)
+        self.graph: Graph | None = None
+        self.steps = 0
+        self._last_step, self._boundary = last_step, boundary
+        self._histories: list[ReferenceType[Tensor]] = []
+        self._next_number = next_sequence_number()
+        """Where it has moved on unseen, compiled code or a custom Function made a node."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        with unobserved():
+            self._restart_between_steps(sys._getframe(1))
+        before, steps = next_sequence_number(), self.steps
+        result = super().__torch_function__(func, types, args, kwargs)
+        if before == self._next_number or self.steps > steps:
+            self._next_number = next_sequence_number()
+        with unobserved():
+            made = ops.tensors_in(result)
+            self._histories += [ref(t) for t in made if base_of(t).grad_fn is not None]
+        return result
+
+    def enter_compiled(self, caller: FrameType) -> None:
+        with unobserved():
+            self._restart_between_steps(caller)
+        super().enter_compiled(caller)
+
+    def graph_so_far(self) -> Graph | None:
+        with unobserved():
+            roots = live_nodes(self._notes)
+            return msgspec.structs.replace(self._graph(roots), partial=True) if roots else None
+
+    def _restart_between_steps(self, frame: FrameType) -> None:
+        while self._histories and self._histories[-1]() is None:
+            self._histories.pop()
+        notes = self._notes
+        if self._histories or not notes.calls or next_sequence_number() != self._next_number:
+            return
+        visits, calls = len(notes.visits), len(notes.calls)
+        _, visit, region = self._stack.locate(frame)
+        while visit is not None and visit >= visits:
+            visit = notes.visits[visit].scope.module_call
+        if visit is None and (region is None or region >= calls):
+            self.restart(Notes(notes.sources), self._boundary)
+
+    def _count_step(self, roots: tuple[Any, ...], accumulates: bool) -> None:
+        self.steps += 1
+        if self.steps == self._last_step:
+            self.graph = self._graph(nodes_of(roots))
+        if self.graph is not None:
+            raise _Reached
+        spent = set(Walk(nodes_of(roots), Notes()).nodes)
+        alive = [tensor for history in self._histories if (tensor := history()) is not None]
+        self._histories = [ref(t) for t in alive if base_of(t).grad_fn not in spent]
+
+    def _graph(self, roots: list[Any]) -> Graph:
+        notes = self._notes
+        with collector_paused():
+            notes.know(census().modules)
+            walk = Walk(roots, notes)
+            notes.earlier.update(e.number for e in walk.entries if e.number < notes.first_number)
+            # Outside any module, what comes before the first node is the loading of a batch.
+            calls = [entry.call.id for entry in walk.entries if entry.call]
+            first = min(calls, default=0)
+            for note in notes.ledger.notes:
+                is_before = note.call is not None and note.call < first
+                if is_before and notes.calls[note.call or 0].module_call is None:
+                    note.origin = Origin.BEFORE
+            return assemble(walk, notes, None, None)
