@@ -50,7 +50,7 @@ class Displayable(ABC):
         return text.plain(self.__rich__())
 
     def __rich__(self, full: bool = False) -> RenderableType:
-        return text.renderable(self._outline(_FULL_ROWS if full else _SCREEN_ROWS), with_code=full)
+        return text.renderable(self._outline(_FULL_ROWS if full else _SCREEN_ROWS), full)
 
     def _repr_html_(self) -> str:
         return self._html({}, is_page=False)

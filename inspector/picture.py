@@ -1,12 +1,16 @@
-"""`make_dot`: the boxes and arrows that torchviz draws, with bytes and colour added.
+"""`make_dot`: torchviz's own picture, with bytes, colour and saved tensors added.
 
-It reads the graph as `inspect` does, so it reruns no checkpoint and never recurses.
+torchviz unpacks what a node saves, which reruns checkpoints and raises on a slot that is None,
+freed or overwritten. So it walks stand-ins, which have the real nodes' edges and no tensors.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import graphviz
+import torchviz.dot
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
@@ -17,21 +21,12 @@ from inspector.capture.notes import Notes
 from inspector.capture.walk import Walk, nodes_of
 from inspector.errors import TargetError
 from inspector.graph import totals
-from inspector.graph.model import Graph, Node, SavedTensor, Shape
+from inspector.graph.model import Graph, Node, SavedTensor, Storage
 from inspector.graph.sizes import format_bytes
-from inspector.render import dot, summary
+from inspector.render import dot
 
-MAX_DEPTH = 1_000
 MAX_NODES = 10_000
-"""Past either, no one could read a box for each node, and the picture is folded."""
-
-_STYLE = {
-    "style": "filled",
-    "shape": "box",
-    "fontsize": "10",
-    "height": "0.2",
-    "fontname": "monospace",
-}
+"""Past this, Graphviz takes minutes and no one could read the result."""
 
 
 def make_dot(
@@ -45,149 +40,137 @@ def make_dot(
 
     `params` names leaves, as `dict(model.named_parameters())` does. `show_attrs` lists each node's
     saved values, cut to `max_attr_chars`. `show_saved` draws the tensors that built-in nodes save;
-    those of custom Functions are always drawn.
+    those of custom Functions are always drawn. A graph too large or deep for torchviz is folded.
     """
-    names = _names(params)
+    names = _escaped(params)
     with unobserved():
         outputs = targets.tensors_of(var)
         if not outputs:
             raise targets.no_graph(var, [], was_run=False)
+        bases = [output._base for output in outputs if output._base is not None]
         notes = Notes()
-        walk = Walk(nodes_of([*outputs, *_bases(outputs)]), notes)
+        walk = Walk(nodes_of([*outputs, *bases]), notes)
         graph = assemble(walk, notes, None, None)
-        if len(graph.nodes) > MAX_NODES or _depth(graph) > MAX_DEPTH:
+        if len(graph.nodes) > MAX_NODES:
             return dot.folded(graph)
-        sketch = _Sketch(graph, walk.nodes, names)
-        for node in graph.nodes:
-            sketch.add_node(node, _attributes(node, max_attr_chars) if show_attrs else [])
-            if show_saved or isinstance(walk.nodes[node.id], BackwardCFunction):
-                sketch.add_saved(node)
-        sketch.add_outputs(outputs)
-        return sketch.finish()
+        scene = _Scene(graph, walk.nodes)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "distutils", DeprecationWarning)
+                stand_ins = tuple(map(scene.output, outputs))
+                digraph = torchviz.make_dot(stand_ins, names, show_attrs, False, max_attr_chars)
+        except RuntimeError:  # Too deep for its recursion, or a nested tensor that has no size.
+            return dot.folded(graph)
+    label_of = partial(
+        torchviz.dot.get_fn_name, show_attrs=show_attrs, max_attr_chars=max_attr_chars
+    )
+    scene.annotate(digraph, label_of, show_saved)
+    return digraph
 
 
-class _Sketch:
-    """As in torchviz, a box's name is the `id` of the object that it stands for."""
+class _Output:
+    """What torchviz reads of a result."""
 
-    def __init__(self, graph: Graph, live: list[Any], names: dict[int, str]) -> None:
-        self._graph, self._live, self._names = graph, live, names
-        self._bytes = totals.bytes_by(graph, lambda node: node.id)
-        self._largest = max(self._bytes.values(), default=0)
-        self._digraph = graphviz.Digraph(node_attr=_STYLE)
-        self._boxes = {
-            node.saved[0].storage.id: _box(live[node.id].variable)
-            for node in graph.nodes
-            if _is_leaf(node) and node.saved[0].storage
-        }
-        """By storage, so that all the views of one allocation meet in one box."""
+    def __init__(self, tensor: Tensor, grad_fn: object, base: object) -> None:
+        self.size, self._is_view = tensor.size, tensor._is_view
+        self.grad_fn, self._base = grad_fn, base
 
-    def add_node(self, node: Node, attributes: list[str]) -> None:
-        live, nbytes = self._live[node.id], self._bytes.get(node.id, 0)
-        lines = [type(live).__name__, *attributes, *([format_bytes(nbytes)] if nbytes else [])]
-        self._digraph.node(
-            _box(live), dot.label(lines), fillcolor=dot.colour(nbytes, self._largest)
-        )
-        for producer in node.inputs:
-            if producer is not None:
-                self._digraph.edge(_box(self._live[producer]), _box(live))
-        if _is_leaf(node):
-            self._add_tensor(live.variable, "lightblue")
-            self._digraph.edge(_box(live.variable), _box(live))
 
-    def add_saved(self, node: Node) -> None:
-        live = self._live[node.id]
-        is_custom = isinstance(live, BackwardCFunction)
-        for saved in () if _is_leaf(node) else node.saved:
+class _Scene:
+    """The stand-ins of one graph. torchviz names each box by the `id` of what it stands for."""
+
+    def __init__(self, graph: Graph, live: list[Any]) -> None:
+        self._graph, self._live = graph, live
+        kinds = {kind: type(dot.label([kind.__name__]), (), {}) for kind in set(map(type, live))}
+        self._stand_ins = {function: kinds[type(function)]() for function in live}
+        self._outputs: dict[Tensor, _Output] = {}
+        self._leaves: dict[object, str] = {}
+        self._storages: set[int] = set()
+        for node, function in zip(graph.nodes, live, strict=True):
+            stand_in = self._stand_ins[function]
+            edges = function.next_functions
+            stand_in.next_functions = [(self._stand_ins.get(to), slot) for to, slot in edges]
+            if node.name == "AccumulateGrad":
+                stand_in.variable = function.variable
+                self._leaves[_view(node.saved[0])] = str(id(function.variable))
+            else:
+                vars(stand_in).update(_attributes(node))
+
+    def output(self, tensor: Tensor) -> object:
+        if tensor.grad_fn is None and tensor._base is None:
+            return tensor
+        if tensor not in self._outputs:
+            base = None if tensor._base is None else self.output(tensor._base)
+            self._outputs[tensor] = _Output(tensor, self._stand_ins.get(tensor.grad_fn), base)
+        return self._outputs[tensor]
+
+    def annotate(
+        self, digraph: graphviz.Digraph, label_of: Callable[[object], str], show_saved: bool
+    ) -> None:
+        charged = totals.bytes_by(self._graph, lambda node: node.id)
+        largest = max(charged.values(), default=0)
+        rows = {row.split()[0]: index for index, row in enumerate(digraph.body) if "[label=" in row}
+        for node, function in zip(self._graph.nodes, self._live, strict=True):
+            box = str(id(self._stand_ins[function]))
+            if box not in rows or node.name == "AccumulateGrad":
+                continue
+            if nbytes := charged.get(node.id):
+                label = label_of(self._stand_ins[function])
+                digraph.node(
+                    box, f"{label}\n{format_bytes(nbytes)}", fillcolor=dot.colour(nbytes, largest)
+                )
+                digraph.body[rows[box]] = digraph.body.pop()  # In place of torchviz's own row.
+            is_custom = isinstance(function, BackwardCFunction)
+            if is_custom or show_saved:
+                self._add_saved(digraph, node, box, is_custom)
+        torchviz.dot.resize_graph(digraph)
+        caption = dot.caption(self._graph)
+        digraph.graph_attr.update(label=caption, labelloc="t", fontname="monospace", fontsize="10")
+
+    def _add_saved(self, digraph: graphviz.Digraph, node: Node, box: str, is_custom: bool) -> None:
+        for index, saved in enumerate(node.saved):
             if saved.storage is not None:
-                box = self._storage_box(saved)
+                slot = self._leaves.get(_view(saved)) or self._storage(
+                    digraph, saved, saved.storage
+                )
             elif saved.state != "empty" or is_custom:
-                box = f"slot {node.id} {len(self._digraph.body)}"
-                self._digraph.node(box, dot.label([saved.name, saved.state]), style="dashed")
+                slot = f"slot_{node.id}_{index}"
+                digraph.node(slot, dot.label([saved.name, saved.state]), style="dashed")
             else:
                 continue
-            ends = (box, _box(live)) if is_custom else (_box(live), box)
-            self._digraph.edge(*ends, dir="none")
+            digraph.edge(*((slot, box) if is_custom else (box, slot)), dir="none")
 
-    def add_outputs(self, outputs: list[Tensor]) -> None:
-        colours = {id(base): (base, "darkolivegreen3") for base in _bases(outputs)}
-        colours |= {id(output): (output, "darkolivegreen1") for output in outputs}
-        for tensor, colour in colours.values():
-            self._add_tensor(tensor, colour)
-            if tensor.grad_fn is not None:
-                self._digraph.edge(_box(tensor.grad_fn), _box(tensor))
-            if tensor._base is not None:
-                self._digraph.edge(_box(tensor._base), _box(tensor), style="dotted")
-
-    def finish(self) -> graphviz.Digraph:
-        inches = max(12, 0.15 * len(self._digraph.body))
-        self._digraph.graph_attr.update(
-            size=f"{inches:g},{inches:g}",
-            label=dot.label([summary.total(self._graph)]),
-            labelloc="t",
-            fontname="monospace",
-            fontsize="10",
-        )
-        return self._digraph
-
-    def _add_tensor(self, tensor: Tensor, colour: str) -> None:
-        shape = "(nested)" if tensor.is_nested else _shape(tuple(tensor.shape))
-        label = dot.label([self._names.get(id(tensor), ""), f" {shape}"])
-        self._digraph.node(_box(tensor), label, fillcolor=colour)
-
-    def _storage_box(self, saved: SavedTensor) -> str:
-        storage = saved.storage
-        assert storage
-        if storage.id not in self._boxes:
-            self._boxes[storage.id] = box = f"storage {storage.id}"
-            lines = [saved.name, f" {_shape(saved.shape or ())}", format_bytes(storage.nbytes)]
-            self._digraph.node(box, dot.label(lines), fillcolor="orange")
-        return self._boxes[storage.id]
+    def _storage(self, digraph: graphviz.Digraph, saved: SavedTensor, storage: Storage) -> str:
+        """All the views of one allocation meet in one box, which shows its whole size."""
+        box = f"storage_{storage.id}"
+        if storage.id not in self._storages:
+            self._storages.add(storage.id)
+            shape = f" ({', '.join(map(str, saved.shape or ()))})"
+            cost = format_bytes(storage.nbytes) if totals.is_cost(storage) else storage.kind
+            digraph.node(box, dot.label([saved.name, shape, cost]), fillcolor="orange")
+        return box
 
 
-def _names(params: Mapping[str, Tensor] | None) -> dict[int, str]:
+def _escaped(params: Mapping[str, Tensor] | None) -> dict[str, Tensor]:
     if params is None:
         return {}
     if not isinstance(params, Mapping) or not all(isinstance(p, Tensor) for p in params.values()):
         raise TargetError(
             "params must map names to tensors: pass dict(model.named_parameters()), or None."
         )
-    return {id(tensor): str(name) for name, tensor in params.items()}
+    return {dot.label([str(name)]): tensor for name, tensor in params.items()}
 
 
-def _bases(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
-    return (tensor._base for tensor in tensors if tensor._base is not None)
-
-
-def _depth(graph: Graph) -> int:
-    depths: dict[int | None, int] = {}
-    for node in graph.nodes:
-        depths[node.id] = 1 + max((depths.get(edge, 0) for edge in node.inputs), default=0)
-    return max(depths.values(), default=0)
-
-
-def _attributes(node: Node, longest: int) -> list[str]:
-    """A rule, then the node's values and slots in two columns."""
-    values = {name: str(value) for name, value in node.values.items()}
-    for saved in () if _is_leaf(node) else node.saved:
+def _attributes(node: Node) -> Iterator[tuple[str, str]]:
+    """What `show_attrs` lists: torchviz looks for its prefix, and prints what it finds there."""
+    texts = {name: str(value) for name, value in node.values.items()}
+    for saved in node.saved:
         name, is_list, _ = saved.name.partition("[")
         held = "[saved tensors]" if is_list else "[saved tensor]"
-        values[name] = {"held": held, "empty": "None"}.get(saved.state, f"[{saved.state}]")
-    if not values:
-        return []
-    left = max(map(len, values))
-    right = min(max(map(len, values.values())), max(longest, 3))
-    cut = {name: v if len(v) <= right else f"{v[: right - 3]}..." for name, v in values.items()}
-    rule = "-" * max(left + 2 + right, len(node.name))
-    return [rule, *(f"{name:<{left}}: {cut[name]:>{right}}" for name in sorted(cut))]
+        texts[name] = {"held": held, "empty": "None"}.get(saved.state, f"[{saved.state}]")
+    for name, text in texts.items():
+        yield torchviz.dot.SAVED_PREFIX + dot.label([name]), dot.label([text])
 
 
-def _is_leaf(node: Node) -> bool:
-    return node.name == "AccumulateGrad"
-
-
-def _box(thing: object) -> str:
-    return str(id(thing))
-
-
-def _shape(shape: Shape) -> str:
-    return f"({', '.join(map(str, shape))})"
+def _view(saved: SavedTensor) -> object:
+    return saved.storage and saved.storage.id, saved.shape, saved.strides

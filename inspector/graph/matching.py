@@ -19,6 +19,8 @@ class _Candidate(NamedTuple):
 
     module: str | None
     line: Line | None
+    holder: str | None
+    """The module of the node charged. A compiler often saves a view that is made there."""
     row: Kept
 
     @property
@@ -32,9 +34,12 @@ _SAME: tuple[_Key, ...] = (
     lambda c: (c.module, c.line, c.row.op, c.row.name, c.row.tensor),
     lambda c: (c.module, c.line, c.row.op, c.size),
 )
-_RESIZED: _Key = lambda c: (c.module, c.line, c.row.op, c.row.name, len(c.row.tensor.shape))  # noqa: E731
+_RESIZED: tuple[_Key, ...] = (
+    lambda c: (c.module, c.line, c.row.op, c.row.name, len(c.row.tensor.shape)),
+)
 _SAME_SIZE_NEARBY: tuple[_Key, ...] = (
     lambda c: (c.module, c.line, c.size),
+    lambda c: (c.holder, c.size),
     lambda c: (c.module, c.size),
     lambda c: (c.row.op, c.size),
     lambda c: (c.line, c.size),
@@ -48,11 +53,11 @@ def pair_up(before: Graph, after: Graph) -> Iterator[tuple[Kept | None, Kept | N
     is_compiled = any(node.name == COMPILED for graph in graphs for node in graph.nodes)
     paths = new_paths(before, after)
     lines = _lines(before) & _lines(after)
-    old = _candidates(kept(before, is_compiled), paths, lines)
-    new = _candidates(kept(after, is_compiled), {path: path for path in paths.values()}, lines)
+    old = _candidates(before, is_compiled, paths, lines)
+    new = _candidates(after, is_compiled, {path: path for path in paths.values()}, lines)
     # A compiler renames and moves ops, and an unobserved graph has no places to go by.
     is_vague = is_compiled or any(graph.origin == "tensor" for graph in graphs)
-    for key in (*_SAME, _RESIZED, *(_SAME_SIZE_NEARBY if is_vague else ())):
+    for key in (*_SAME, *_RESIZED, *(_SAME_SIZE_NEARBY if is_vague else ())):
         waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         for index, candidate in old.items():
             waiting[key(candidate)].append(index)
@@ -74,10 +79,14 @@ def _lines(graph: Graph) -> set[Line | None]:
 
 
 def _candidates(
-    rows: list[Kept], paths: dict[str, str], lines: set[Line | None]
+    graph: Graph, by_maker: bool, paths: dict[str, str], lines: set[Line | None]
 ) -> dict[int, _Candidate]:
     shared = {line: line for line in lines}
+    charged = kept(graph)
+    rows = kept(graph, by_maker=True) if by_maker else charged
     return {
-        index: _Candidate(paths.get(row.module), shared.get(line_of(row.source)), row)
-        for index, row in enumerate(rows)
+        index: _Candidate(
+            paths.get(row.module), shared.get(line_of(row.source)), paths.get(held.module), row
+        )
+        for index, (row, held) in enumerate(zip(rows, charged, strict=True))
     }

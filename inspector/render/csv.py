@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 COLUMNS = (
     *("node_id", "node", "op", "module", "file", "line", "function", "code"),
     *("saved", "state", "shape", "dtype", "tensor_bytes"),
-    *("storage_id", "storage_bytes", "kind", "device", "name", "made_by", "made_in", "made_at"),
-    "activation_bytes",
+    *("storage_id", "storage_bytes", "kind", "device", "storage_name"),
+    *("made_by", "made_in", "made_at", "activation_bytes"),
 )
 _OPTIONAL_INTEGERS = ("line", "storage_id", "storage_bytes")
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -1,5 +1,6 @@
 """The graph folded to a readable size, for Graphviz. Only the image formats need its `dot`."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 
 import graphviz
@@ -7,7 +8,7 @@ import graphviz
 from inspector.errors import InspectorError
 from inspector.graph import totals
 from inspector.graph.folding import Box, picture
-from inspector.graph.model import Graph, SavedTensor
+from inspector.graph.model import Graph, Node, SavedTensor
 from inspector.graph.sizes import format_bytes
 from inspector.render import summary
 from inspector.render.words import printable, shape_text, shorten
@@ -15,8 +16,8 @@ from inspector.render.words import printable, shape_text, shorten
 _BOXES = 60
 _SAVED_PER_BOX = 4
 _LONGEST_LINE = 200
-_PALEST, _DEEPEST = (255, 237, 213), (249, 115, 22)
-"""One hue, so that the order survives any colour blindness. Black text reads on both."""
+_PALEST, _DEEPEST = (255, 228, 230), (244, 83, 104)
+"""One hue, so that the order survives colour blindness, and not torchviz's orange."""
 
 
 def drawing(graph: Graph, file_format: str) -> str | bytes:
@@ -59,7 +60,8 @@ def folded(graph: Graph) -> graphviz.Digraph:
 
 
 def caption(graph: Graph, *notes: str) -> str:
-    return label([f"{graph.title}: {summary.total(graph)}", *summary.caveats(graph), *notes])
+    sentences = f"{graph.title}: {summary.total(graph)}", *summary.caveats(graph), *notes
+    return label(line for text in sentences for line in textwrap.wrap(printable(text)))
 
 
 def label(lines: Iterable[str]) -> str:
@@ -78,8 +80,8 @@ def colour(nbytes: int, largest: int) -> str | None:
 
 def _lines(box: Box) -> Iterator[str]:
     yield box.label
-    if box.node and box.node.module:
-        yield box.node.module
+    if box.node and (owner := _owner(box.node)):
+        yield owner
     if box.nbytes:
         yield format_bytes(box.nbytes)
     saved = list(filter(None, map(_describe, box.node.saved))) if box.node else []
@@ -88,10 +90,16 @@ def _lines(box: Box) -> Iterator[str]:
         yield f"and {len(saved) - _SAVED_PER_BOX:,} more"
 
 
+def _owner(node: Node) -> str:
+    """The parameter of a leaf's node, or else the module."""
+    leaves = (saved.storage for saved in node.saved if saved.name == "variable")
+    return next((leaf.name for leaf in leaves if leaf and leaf.name), node.module)
+
+
 def _describe(saved: SavedTensor) -> str | None:
-    if saved.storage is None:
-        return None if saved.state == "empty" else f"{saved.name}: {saved.state}"
-    tensor = f"{saved.name}: {shape_text(saved.shape or ())} {saved.dtype}"
-    if saved.state == "modified":
-        return f"{tensor}, modified"
-    return tensor if totals.is_cost(saved.storage) else f"{tensor} ({saved.storage.kind})"
+    """Only a slot that costs something, or whose state is out of the ordinary."""
+    if saved.state not in ("held", "empty"):
+        return f"{saved.name}: {saved.state}"
+    if saved.storage and totals.is_cost(saved.storage):
+        return f"{saved.name}: {shape_text(saved.shape or ())} {saved.dtype}"
+    return None

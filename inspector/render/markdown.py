@@ -30,7 +30,7 @@ def _blocks(outline: Outline) -> Iterator[str]:
         yield "\n".join(map(_problem, outline.problems))
     if outline.more_problems:
         yield f"... and {plural(outline.more_problems, 'more problem')}."
-    for table in outline.tables:
+    for table in (*outline.tables, *outline.details):
         yield f"#### {table.title}"
         yield _table(table)
         yield table.rest and f"... {table.rest}."

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, TypeVar
 
 from inspector.graph.diff import Change, Difference
@@ -32,6 +33,8 @@ class Table(Record, frozen=True):
 class Outline(Record, frozen=True):
     summary: Summary
     tables: list[Table]
+    details: Sequence[Table] = ()
+    """Tables that a short report leaves out."""
     problems: Sequence[Problem] = ()
     more_problems: int = 0
     suggestions: Sequence[Suggestion] = ()
@@ -44,6 +47,7 @@ def of_report(graph: Graph, findings: Findings, limit: int) -> Outline:
     return Outline(
         summarize(graph, findings),
         [table for table in tables if table.rows],
+        [_tensors(rows, limit)] if rows else [],
         findings.problems[:limit],
         len(findings.problems[limit:]),
         findings.suggestions[:limit],
@@ -95,7 +99,7 @@ def alike(changes: Iterable[Change]) -> list[tuple[Change, ...]]:
     groups = defaultdict(list)
     for change in changes:
         tensors = change.name, change.before, change.after
-        groups[_INDEX.sub("*", change.module), change.source, change.op, tensors].append(change)
+        groups[_pattern(change.module), change.source, change.op, tensors].append(change)
     return list(map(tuple, groups.values()))
 
 
@@ -108,7 +112,7 @@ def _modules(rows: list[Kept], limit: int) -> Table:
     for path, own in by_path.items():
         # Code outside any module has nothing but its ops to tell it apart.
         for part in [own] if path else _split_by_op(own):
-            groups[_INDEX.sub("*", path), frozenset(row.op for row in part)] += part
+            groups[_pattern(path), frozenset(row.op for row in part)] += part
     sums = {key: sum(row.tensor.nbytes for row in group) for key, group in groups.items()}
     total = sum(sums.values()) or 1
     return _ranked(
@@ -141,6 +145,27 @@ def _lines(rows: list[Kept], limit: int) -> Table:
         sums[row.source] += row.tensor.nbytes
     columns: dict[str, Style] = {"Kept": "number", **_LINE}
     return _ranked("By line", columns, sums if any(sums) else {}, _line_cells, limit, format_bytes)
+
+
+def _tensors(rows: list[Kept], limit: int) -> Table:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[_pattern(row.module), row.source, row.op, row.name, row.tensor].append(row)
+
+    def cells(group: list[Kept]) -> tuple[str, ...]:
+        row = group[0]
+        tensor = f"{row.name}, {_tensor(row.tensor)}"
+        return f"{len(group):,}", tensor, row.op, modules_of(group), _short_place(row.source)
+
+    columns: dict[str, Style] = {"Kept": "number", "Count": "number", "Tensor": "code"}
+    return _ranked(
+        "Tensors",
+        columns | {"Op": "code", "Module": "code", "Line": "code"},
+        {key: len(group) * group[0].tensor.nbytes for key, group in groups.items()},
+        lambda key: cells(groups[key]),
+        limit,
+        format_bytes,
+    )
 
 
 def _suggestions(findings: Findings, limit: int) -> Table:
@@ -186,6 +211,11 @@ def _line_cells(source: Source | None) -> tuple[str, str]:
 
 def _short_place(source: Source | None) -> str:
     return place(source).rpartition("/")[2]
+
+
+@lru_cache(maxsize=4096)
+def _pattern(path: str) -> str:
+    return _INDEX.sub("*", path)
 
 
 def _tensor(tensor: Tensor) -> str:

@@ -19,8 +19,8 @@ from inspector.render.words import place, plural, printable, printable_lines
 _SIZE_OF_A_LOG = (100, 24)
 
 
-def renderable(outline: Outline, with_code: bool = False) -> Group:
-    return Group(*_parts(outline, with_code))
+def renderable(outline: Outline, full: bool) -> Group:
+    return Group(*_parts(outline, full))
 
 
 def write(content: RenderableType, stream: TextIO) -> None:
@@ -40,7 +40,7 @@ def _console(**options: Any) -> Console:
     return Console(width=width, force_jupyter=False, **options)
 
 
-def _parts(outline: Outline, with_code: bool) -> Iterator[RenderableType]:
+def _parts(outline: Outline, full: bool) -> Iterator[RenderableType]:
     summary = outline.summary
     yield _line(summary.headline, "bold")
     if summary.setting:
@@ -52,14 +52,16 @@ def _parts(outline: Outline, with_code: bool) -> Iterator[RenderableType]:
         yield from map(_problem, outline.problems)
     if outline.more_problems:
         yield _indented(_line(f"and {plural(outline.more_problems, 'more problem')}", "dim"))
-    for table in outline.tables:
+    for table in (*outline.tables, *outline.details) if full else outline.tables:
         yield Text(f"\n{table.title}", "bold")
         yield _indented(_table(table))
         if table.rest:
             yield _indented(_line(table.rest, "dim"))
-    if with_code:
+    if full:
         for suggestion in outline.suggestions:
             yield from _suggestion(suggestion)
+    elif outline.suggestions:
+        yield Text("\nFor code to paste, read report.suggestions or pass --full.", "dim")
 
 
 def _problem(problem: Problem) -> RenderableType:
