@@ -3,14 +3,16 @@
 from inspector.graph.folding.flame import Flame, flames
 from inspector.graph.folding.picture import Box, Picture, opening, picture
 from inspector.graph.folding.roles import Role, role, short_name
-from inspector.graph.folding.tree import Group, fold
+from inspector.graph.folding.tree import SMALL_GRAPH, Group, charges, fold
 
 __all__ = [
+    "SMALL_GRAPH",
     "Box",
     "Flame",
     "Group",
     "Picture",
     "Role",
+    "charges",
     "flames",
     "fold",
     "opening",

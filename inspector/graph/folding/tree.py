@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
-from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 from inspector.graph import totals
@@ -227,5 +226,5 @@ def _span(first: str, last: str) -> str:
     """ "h.0–11" for "h.0" and "h.11"."""
     if first == last:
         return first
-    shared = commonprefix([first, last]).rstrip("0123456789")
-    return f"{first}–{last.removeprefix(shared)}"
+    stem = first.rstrip("0123456789")
+    return f"{first}–{last.removeprefix(stem)}"

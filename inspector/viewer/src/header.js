@@ -1,0 +1,31 @@
+/** How much is kept, how much can go, and any reason to doubt the total. */
+import { button, clipped, div, html, span } from "./dom.js";
+import { count, formatBytes, formatChange } from "./format.js";
+import { momentBytes, peakOf } from "./panes/timeline.js";
+
+/** @param {Store} store */
+export function header(store) {
+  const { summary, problems, timeline, difference, environment } = store.model.data;
+  /** @param {string} tone @param {string} pane @param {string} text */
+  const chip = (tone, pane, text) =>
+    button(`chip ${tone}`, () => store.set({ pane, choice: null }), text);
+  const [, qualifier, figure, rest] = summary.total.match(/^(\D*)(\S+ \S+)(.*)$/) ?? [];
+  const settings = Object.entries(environment).map(([name, value]) => `${name}: ${value}`);
+  return html(
+    "header",
+    {},
+    div(
+      "headline",
+      clipped("title", summary.title),
+      span("total", qualifier, html("b", {}, figure), rest),
+      problems.length > 0 && chip("bad", "suggestions", `⚠ ${count(problems.length, "problem")}`),
+      summary.can_go && chip("good", "suggestions", summary.can_go),
+      timeline.length > 0 &&
+        chip("", "timeline", `peak ${formatBytes(momentBytes(peakOf(timeline)))}`),
+      difference &&
+        chip(difference.delta > 0 ? "bad" : "", "changes", `Δ ${formatChange(difference.delta)}`),
+      span({ class: "setting clip", title: settings.join("\n") }, summary.setting),
+    ),
+    summary.caveats.map((caveat) => div({ class: "caveat", role: "note" }, caveat)),
+  );
+}
