@@ -126,3 +126,34 @@ def compile_counters() -> dict[str, int]:
         "compile_cache_misses": count("aot_autograd", "autograd_cache_miss")
         + count("inductor", "fxgraph_cache_miss"),
     }
+
+
+uncast: Any = torch._C._DisableAutocast
+untransformed: Any = torch._C._DisableFuncTorch
+push_dispatch_mode: Callable[[Any], None] = torch._C._push_on_torch_dispatch_stack
+pop_dispatch_mode: Callable[[], Any] = partial(torch._C._pop_torch_dispatch_stack, None)
+count_dispatch_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
+dispatch_keys: Callable[[Tensor], Any] = torch._C._dispatch_keys
+
+lazy_clone: Callable[[Tensor], Tensor] = torch._lazy_clone
+is_copy_on_write: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+assert_on_device: Callable[[Tensor, str], None] = torch._assert_async
+
+backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
+after_backward: Callable[[Callable[[], None]], None] = (
+    torch.autograd.Variable._execution_engine.queue_callback
+)
+
+
+def count_tensors_on(storage: torch.UntypedStorage) -> int:
+    """How many tensors, seen from Python or not, use this storage."""
+    return torch._C._storage_Use_Count(storage._cdata) - 1
+
+
+def is_transforming() -> bool:
+    """Whether ops are being run by torch.func, forward-mode AD or `torch.jit.trace`."""
+    return (
+        torch._C._functorch.peek_interpreter_stack() is not None
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()  # type: ignore[attr-defined]
+    )
