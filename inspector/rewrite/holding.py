@@ -1,0 +1,166 @@
+"""One storage as the graph keeps it: whole at first, then in a smaller form, then rebuilt."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+from weakref import ReferenceType, WeakKeyDictionary, WeakSet
+
+import torch
+from torch import Tensor
+
+from inspector.advice.facts import SlimRule
+from inspector.capture import internals
+from inspector.capture.view_writes import Kept
+from inspector.rewrite.layout import Layout, Memory, in_private
+from inspector.rewrite.needs import Need
+from inspector.rewrite.seal import MODIFIED, Seal
+
+
+class Form(Protocol):
+    def rebuild(self) -> Tensor:
+        """A tensor on a storage that every reader can take for the original."""
+
+
+class Rewrite(NamedTuple):
+    rule: SlimRule
+    make: Callable[[Memory], Form]
+    is_exact: bool
+    """Whether every byte comes back, and not only what the present readers need."""
+    sources: tuple["Holding", ...] = ()
+
+
+class Use(NamedTuple):
+    layout: Layout
+    need: Need
+    node: int
+    saved: ReferenceType[Tensor]
+    """The tensor that torch had put in the slot."""
+
+
+class Holding:
+    """Lives as long as a slot reads it, or a recipe does."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.whole: Kept | None = Kept(tensor.detach(), tensor._version, None)
+        self.nbytes = tensor.untyped_storage().nbytes()
+        self.readers: WeakKeyDictionary[Kept, Use] = WeakKeyDictionary()
+        self.dependents: WeakSet[Holding] = WeakSet()
+        self.rewrite: Rewrite | None = None
+        self.is_exact = True
+        self.watch: list[ReferenceType[Tensor]] = []
+        self._seal: Seal | None = None
+        self._form: Form | None = None
+        self._rebuilt: Tensor | None = None
+        self._slots = self._unread = 0
+
+    @property
+    def sources(self) -> tuple["Holding", ...]:
+        return self.rewrite.sources if self.rewrite else ()
+
+    def add_reader(self, kept: Kept, use: Use) -> None:
+        self.readers[kept] = use
+        _holdings[kept] = self
+
+    def remove_reader(self, kept: Kept) -> None:
+        del self.readers[kept], _holdings[kept]
+
+    def count_outsiders(self) -> int:
+        """The tensors on this storage that are not ours. With any, a rewrite would free nothing."""
+        assert self.whole
+        return internals.count_tensors_on(self.whole.data.untyped_storage()) - len(self.readers) - 1
+
+    def is_unchanged(self) -> bool:
+        if self.whole is None:
+            return True
+        has_size = self.whole.data.untyped_storage().nbytes() == self.nbytes
+        return has_size and all(k.data._version == k.version for k in (self.whole, *self.readers))
+
+    def seal(self) -> None:
+        """Others can still write to this storage, and recipes must not read what they write."""
+        if self.whole and not self._seal:
+            self._seal = Seal(self.whole.data.untyped_storage())
+
+    def plan(self, rewrite: Rewrite | None) -> None:
+        for source in self.sources:
+            source.dependents.discard(self)
+        self.rewrite = rewrite
+        self.is_exact &= rewrite is None or rewrite.is_exact
+        for source in self.sources:
+            source.dependents.add(self)
+
+    def shrink(self) -> None:
+        """Apply the plan, and let go of the storage."""
+        assert self.rewrite and self.whole
+        self._form = self.rewrite.make(self.whole.data.untyped_storage())
+        readers = list(self.readers.items())
+        for kept, use in readers:
+            kept.data, kept.unpack_hook = Window(self, use.layout), Window.unpack
+        self.readers.clear()
+        self.whole, self._slots = None, len(readers)
+
+    def restore(self) -> None:
+        """Keep the storage whole from now on, as plain autograd would."""
+        if form := self._form:
+            self._rebuilt = self._rebuild(form)
+            self._form = None
+        self.plan(None)
+
+    def memory(self) -> Memory:
+        if whole := self.whole:
+            memory: Memory = whole.data.untyped_storage()
+            if whole.data._version != whole.version or memory.nbytes() != self.nbytes:
+                raise RuntimeError(MODIFIED)
+            return self._checked(memory)
+        form, rebuilt = self._form, self._rebuilt
+        if rebuilt is None:
+            assert form
+            rebuilt = self._rebuild_for_this_backward(form)
+        return rebuilt.untyped_storage()
+
+    def note_read(self) -> None:
+        self._unread -= 1
+        if self._unread <= 0:
+            self._forget_rebuilt()
+
+    def _rebuild_for_this_backward(self, form: Form) -> Tensor:
+        """It stays for the other readers, so nothing is rebuilt twice in one backward pass."""
+        rebuilt = self._rebuild(form)
+        if internals.is_in_backward():
+            self._rebuilt, self._unread = rebuilt, self._slots
+            # With create_graph, new nodes save what we rebuild: the small form would be an extra.
+            if torch.is_grad_enabled() or not internals.backward_keeps_graph():
+                self.restore()
+            else:
+                internals.after_backward(self._forget_rebuilt)
+        return rebuilt
+
+    def _rebuild(self, form: Form) -> Tensor:
+        if (rebuilt := self._rebuilt) is None:
+            rebuilt = form.rebuild()
+            self._checked(rebuilt.untyped_storage())
+        return rebuilt
+
+    def _checked(self, memory: Memory) -> Memory:
+        if self._seal:
+            self._seal.check(memory)
+        return memory
+
+    def _forget_rebuilt(self) -> None:
+        if self._form:
+            self._rebuilt = None
+
+
+class Window(NamedTuple):
+    """What one slot keeps once its storage has shrunk."""
+
+    holding: Holding
+    layout: Layout
+
+    def unpack(self) -> Tensor:
+        with in_private():
+            tensor = self.layout.over(self.holding.memory())
+        self.holding.note_read()
+        return tensor
+
+
+_holdings: WeakKeyDictionary[Kept, Holding] = WeakKeyDictionary()
+"""Keeps each holding alive for its slots."""

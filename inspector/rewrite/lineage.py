@@ -1,0 +1,39 @@
+"""Which nodes keep which others alive, by sequence number."""
+
+from inspector.capture.internals import BackwardNode
+
+_FARTHEST = 256
+_MOST_NODES = 100_000
+
+
+class Lineage:
+    def __init__(self) -> None:
+        self._parents: dict[int, list[int]] = {}
+
+    def add_since(self, first: int, roots: list[BackwardNode]) -> list[BackwardNode]:
+        """Note and return the nodes from number `first` on that lead to `roots`, oldest first."""
+        if len(self._parents) > _MOST_NODES:
+            self._parents.clear()
+        found: dict[int, BackwardNode] = {}
+        while roots:
+            node = roots.pop()
+            if (number := node._sequence_nr()) >= first and number not in self._parents:
+                # A node with no edges accumulates a gradient, and has no number of its own.
+                if edges := node.next_functions:
+                    parents = [parent for parent, _ in edges if parent is not None]
+                    self._parents[number] = [parent._sequence_nr() for parent in parents]
+                    found[number] = node
+                    roots += parents
+        return [found[number] for number in sorted(found)]
+
+    def keeps_alive(self, node: int, others: list[int]) -> bool:
+        """Whether `node` is one of `others` or descends from one. In doubt, no."""
+        queue, seen = [node], {node}
+        for number in queue:
+            if number in others:
+                return True
+            if len(seen) < _FARTHEST and others and number > others[0]:
+                parents = set(self._parents.get(number, ())) - seen
+                seen |= parents
+                queue += parents
+        return False

@@ -1,0 +1,129 @@
+"""Finding a recipe for a value.
+
+A recipe may start only from storages that an ancestor of each reader keeps. Those live as long as
+the readers do, with or without slim, so it never holds more than plain autograd would.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from weakref import ref
+
+from torch import Tensor, nn
+
+from inspector.advice.facts import SlimRule
+from inspector.rewrite.holding import Holding, Rewrite
+from inspector.rewrite.layout import Layout
+from inspector.rewrite.lineage import Lineage
+from inspector.rewrite.recipe import Argument, Instruction, Recipe
+from inspector.rewrite.steps import Operand, Step, replace
+from inspector.rewrite.tracing import ALIGNMENT
+from inspector.rewrite.values import Value
+
+_MOST_STEPS = 16
+_MOST_WORK = 48
+"""Bytes read and written, for each byte freed."""
+_LARGEST_TEMPORARY = 4
+_LONGEST_CHAIN = 8
+"""Recipes that rest on one another are all rebuilt at once."""
+
+
+class Planner:
+    def __init__(self, target: Value, holding: Holding, lineage: Lineage, may_copy: bool) -> None:
+        self._target, self._holding = target, holding
+        self._lineage, self._may_copy = lineage, may_copy
+        self._readers = {use.node for use in holding.readers.values()}
+        self._steps: dict[int, Step] = {}
+        self._arguments: dict[Operand, Argument] = {}
+
+    def recipe(self) -> Rewrite | None:
+        if not self._include(self._target):
+            return None
+        origins = [argument.origin for argument in self._arguments.values()]
+        sources = tuple(dict.fromkeys(each for each in origins if isinstance(each, Holding)))
+        copied = sum(len(each) for each in origins if isinstance(each, Tensor))
+        work = sum(argument.layout.unexpanded().nbytes for argument in self._arguments.values())
+        work += sum(step.result.nbytes for step in self._steps.values())
+        chain = _levels([self._holding], lambda each: each.dependents)
+        chain += _levels(sources, lambda each: each.sources)
+        size = self._holding.nbytes
+        if 2 * copied > size or work > _MOST_WORK * size or chain > _LONGEST_CHAIN:
+            return None
+        return Rewrite(self._rule(sources), partial(Recipe, self._instructions()), True, sources)
+
+    def _include(self, value: Value) -> bool:
+        if value.serial in self._steps:
+            return True
+        step, is_too_large = (
+            value.step,
+            value.site.nbytes > _LARGEST_TEMPORARY * self._holding.nbytes,
+        )
+        if step is None or is_too_large or len(self._steps) == _MOST_STEPS:
+            return False
+        self._steps[value.serial] = step
+        return all(self._resolve(operand, step) for operand in step.operands)
+
+    def _resolve(self, operand: Operand, step: Step) -> bool:
+        value, layout = operand.value, operand.layout
+        is_small = operand.copy is not None
+        if operand.copy is not None and self._may_copy:
+            self._arguments[operand] = Argument(operand.copy, _within_copy(layout))
+        elif source := self._source(value, any_parameter=is_small or step.rule == "casts"):
+            self._arguments[operand] = Argument(source, layout)
+        else:
+            self._arguments[operand] = Argument(value.serial, layout)
+            return self._include(value)
+        return True
+
+    def _source(self, value: Value, any_parameter: bool) -> Holding | None:
+        """Other parameters must be saved too: people clone one so that they can change it."""
+        leaf = value.leaf() if value.leaf else None
+        is_kept = (any_parameter and isinstance(leaf, nn.Parameter)) or all(
+            self._lineage.keeps_alive(reader, value.savers) for reader in self._readers
+        )
+        if not is_kept or not value.is_intact():
+            return None
+        holding = value.site.find_holding()
+        if holding is None and leaf is not None:
+            if leaf._version != value.version or leaf.untyped_storage() is not value.site.memory():
+                return None
+            holding = Holding(leaf)
+            holding.seal()
+            value.site.holding = ref(holding)
+        if holding and holding.is_exact and holding.is_unchanged():
+            return holding
+        return None
+
+    def _rule(self, sources: tuple[Holding, ...]) -> SlimRule:
+        rules = {step.rule for step in self._steps.values()}
+        if "attention" in rules | {each.rewrite.rule for each in sources if each.rewrite}:
+            return "attention"
+        return "recompute" if "recompute" in rules else "casts"
+
+    def _instructions(self) -> dict[int, Instruction]:
+        """In their first order, so that a step in place comes after all that read the old value."""
+        ordered = sorted(self._steps.items())
+        last_reader = {
+            origin: number
+            for number, step in ordered
+            for operand in step.operands
+            if isinstance(origin := self._arguments[operand].origin, int)
+        }
+        bound = partial(replace, Operand, self._arguments.__getitem__)
+        return {
+            number: Instruction(
+                *(step.kernel, bound(step.args), bound(step.kwargs), step.settings),
+                tuple(result for result, last in last_reader.items() if last == number),
+            )
+            for number, step in ordered
+        }
+
+
+def _within_copy(layout: Layout) -> Layout:
+    return layout._replace(offset=layout.offset % (ALIGNMENT // layout.dtype.itemsize))
+
+
+def _levels(start: Iterable[Holding], next_to: Callable[[Holding], Iterable[Holding]]) -> int:
+    count, level = 0, set(start)
+    while level:
+        count, level = count + 1, {other for each in level for other in next_to(each)}
+    return count
