@@ -62,6 +62,6 @@ def flames(graph: Graph, root: Group) -> list[Flame]:
 
 
 def _node_label(node: Node, within: str) -> str:
-    """Its module where that is a name, such as "fc1", and else its op as well."""
+    """Its module where that has a name, such as "fc1", and else its op."""
     module = relative(node.module, within)
-    return f"{module} {short_name(node.name)}".strip() if not module or module.isdigit() else module
+    return module if module.strip("0123456789.") else short_name(node.name)

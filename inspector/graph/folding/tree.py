@@ -59,6 +59,8 @@ class Group(Record, frozen=True):
         if self.kind == "section":
             return f"nodes {self.start:,}–{self.stop - 1:,}"
         name = relative(self.path, within) or self.summary
+        if name[:1].isdigit() and (named := re.search(r"[^\d.][^.]*(\.[\d–]+)+$", self.path)):
+            name = named[0]  # "layers.3" says more than "3".
         return f"{name} ×{len(self.children):,}" if self.kind == "repeat" else name
 
 

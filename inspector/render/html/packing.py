@@ -7,6 +7,8 @@ compresses to almost nothing. `viewer/src/types.d.ts` describes each field.
 from collections.abc import Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from inspector.graph import totals
 from inspector.graph.folding import Group, role, short_name
 from inspector.graph.kept import kept, op_of
@@ -34,8 +36,7 @@ class Sources:
 
     def __call__(self, source: Source | None) -> int | None:
         if source and source not in self._numbers:
-            fields = {"file": source.file, "line": source.line, "text": source.text}
-            self.table.append({**fields, "caller": self(source.caller)})
+            self.table.append({**msgspec.structs.asdict(source), "caller": self(source.caller)})
             self._numbers[source] = len(self.table) - 1
         return self._numbers[source]
 
@@ -113,13 +114,7 @@ def _reference(here: int, there: int | None) -> int:
 
 def _likeness(graph: Graph, node: Node) -> Hashable:
     """All that `_node_form` reads, in a form that is quick to hash."""
-    slots = node.saved and tuple(
-        (
-            (s.name, s.state, s.shape, s.strides, s.dtype, s.nbytes, s.overwritten_by),
-            s.storage and s.storage.kind,
-        )
-        for s in node.saved
-    )
+    slots = tuple(map(_slot_fields, node.saved))
     place = node.module, node.source, op_of(graph, node), node.earlier
     return node.name, node.wraps, place, len(node.inputs), node.outputs, slots, *node.values.items()
 
@@ -139,6 +134,12 @@ def _node_form(graph: Graph, node: Node, sources: Sources) -> Json:
         "values": [(name, repr(value)) for name, value in node.values.items()],
         "slots": [_slot_form(graph, saved, sources) for saved in node.saved],
     }
+
+
+def _slot_fields(it: SavedTensor) -> Hashable:
+    """All that `_slot_form` and `role` read of it."""
+    kind = it.storage and it.storage.kind
+    return it.name, it.state, it.shape, it.strides, it.dtype, it.nbytes, it.overwritten_by, kind
 
 
 def _slot_form(graph: Graph, saved: SavedTensor, sources: Sources) -> Json:

@@ -22,8 +22,10 @@ from inspector.render.html.packing import (
 from inspector.render.html.view import View
 from inspector.render.summary import summarize, summarize_difference
 
-_FIRST_BOXES = 16
+_FIRST_BOXES = 12
 """About as many as fit the pane at a size that can be read."""
+_TINY_GRAPH = 16
+"""Up to this many nodes, there is room for views and parameters too."""
 _MAX_MOMENTS = 800
 
 
@@ -32,18 +34,17 @@ def payload(
 ) -> str:
     """Compressed JSON in base64, which is safe in any HTML context. `root` is `fold(graph)`."""
     sources = Sources()
-    is_small = len(graph.nodes) <= SMALL_GRAPH
     data = {
         "pane": view.opening_pane(graph, difference),
         "node": view.selected_node(graph),
-        "showAll": is_small,
+        "showAll": len(graph.nodes) <= _TINY_GRAPH,
         "summary": summarize(graph, findings),
         "environment": graph.environment,
         "roots": graph.roots,
         **pack_nodes(graph, sources),
         **pack_storages(graph, sources),
         **pack_groups(root),
-        **_folds(graph, root, is_small),
+        **_folds(graph, root),
         **_findings(findings, sources),
         "lines": _lines(graph, sources),
         "timeline": _thinned(graph.timeline),
@@ -53,9 +54,9 @@ def payload(
     return base64.b64encode(zlib.compress(msgspec.json.encode(data))).decode()
 
 
-def _folds(graph: Graph, root: Group, is_small: bool) -> Json:
+def _folds(graph: Graph, root: Group) -> Json:
     numbers = {id(group): number for number, (group, _, _) in enumerate(preorder(root))}
-    limit = SMALL_GRAPH if is_small else _FIRST_BOXES
+    limit = SMALL_GRAPH if len(graph.nodes) <= SMALL_GRAPH else _FIRST_BOXES
     opened = opening(root, limit, lambda node: role(graph.nodes[node]) in ("op", "leaf"))
     return {
         "open": [numbers[id(group)] for group in opened],

@@ -41,6 +41,12 @@ export const span = (attributes, ...children) => html("span", attributes, childr
  * @param {string} className @param {string} text */
 export const clipped = (className, text) => span({ class: `clip ${className}`, title: text }, text);
 
+/** As `clipped`, but cut at the start, since the end of a path says most.
+ * @param {string} className @param {string} text */
+export function pathEnd(className, text) {
+  return span({ class: `clip ${className}`, title: text, dir: "rtl" }, html("bdi", {}, text));
+}
+
 /** @param {Attributes | string} attributes @param {() => void} onclick @param {Child[]} children */
 export function button(attributes, onclick, ...children) {
   const element = html("button", attributes, children);

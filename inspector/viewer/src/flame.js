@@ -14,7 +14,7 @@ export function flameGraph(store) {
         title: `${label}: ${formatBytes(nbytes)}, ${formatShare(nbytes, total)} of the total`,
         tabindex: index ? -1 : 0,
       },
-      () => store.set({ choice: example }),
+      () => store.set({ choice: { ...example, opens: true } }),
       span("", span("clip", label), span("size", formatBytes(nbytes))),
     ),
   );

@@ -197,6 +197,8 @@ interface Difference {
 interface Choice {
   kind: "node" | "storage" | "group" | "line" | "suggestion" | "problem" | "change";
   id: number;
+  /** Whether a group should open, and not just show. */
+  opens?: boolean;
 }
 
 interface State {

@@ -3,7 +3,7 @@ import { div } from "./dom.js";
 import { mount } from "./mount.js";
 
 /** A selection as Python knows it. A storage goes by a node and its slot, a group by its span.
- * @typedef {{kind?: Choice["kind"], id?: number, slot?: number, stop?: number, path?: string | null}} Pick
+ * @typedef {{kind?: Choice["kind"], id?: number, slot?: number, stop?: number, path?: string | null, source?: object | null}} Pick
  * @typedef {{payload: string, height: number, query: string, pick: Pick}} Traits */
 
 /** @param {import("@anywidget/types").RenderProps<Traits>} props */
@@ -67,7 +67,14 @@ function toPick({ model, state: { choice } }) {
     const { start, stop, form } = model.groups[choice.id];
     return { kind: "group", id: start, stop, path: form.kind === "module" ? form.path : null };
   }
-  return choice ?? {};
+  if (choice?.kind === "line") return { ...choice, source: wholeSource(model, choice.id) };
+  return choice ? { kind: choice.kind, id: choice.id } : {};
+}
+
+/** @param {Model} model @param {SourceId} id @returns {object | null} */
+function wholeSource(model, id) {
+  const source = model.source(id);
+  return source && { ...source, caller: wholeSource(model, source.caller) };
 }
 
 /** @param {Model} model @param {Pick} pick @returns {Choice | null} */

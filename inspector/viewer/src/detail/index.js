@@ -140,23 +140,30 @@ function nodeDetail(store, node) {
 function groupDetail(store, id) {
   const { model } = store;
   const group = model.groups[id];
-  const { start, stop, form, parent } = group;
+  const { start, stop, form } = group;
   /** @param {number} node */
   const isInside = (node) => start <= node && node < stop;
   const holders = model.ranking().filter(isInside);
-  const about = [form.path && form.summary, position(group), count(stop - start, "node")];
+  const about = [form.path && form.summary, count(stop - start, "node")];
   return [
     html("h2", {}, form.kind === "module" && form.path ? form.path : form.label),
     div("path", about.filter(Boolean).join(", ")),
     keeps(model, model.bytes(start, stop)),
-    parent?.parent &&
-      div(
-        "",
-        "In ",
-        button("link", () => store.select("group", parent.id), parent.form.label),
-      ),
+    repeatsAround(store, group),
     holders.length > 0 && section("Largest holders", nodeLinks(store, holders)),
     adviceOn(store, isInside),
+  ];
+}
+
+/** Which of the like blocks this is, since the flame graph adds them all up.
+ * @param {Store} store @param {Group} group @returns {Child} */
+function repeatsAround(store, group) {
+  const { parent } = group;
+  if (!parent) return null;
+  const link = button("link", () => store.select("group", parent.id), parent.form.label);
+  return [
+    position(group) && div("muted", `Block ${position(group)} in `, link),
+    repeatsAround(store, parent),
   ];
 }
 

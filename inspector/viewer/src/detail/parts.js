@@ -1,5 +1,5 @@
 /** The pieces that the detail pane and the cards are made of. */
-import { button, clipped, div, html, span } from "../dom.js";
+import { button, div, html, pathEnd, span } from "../dom.js";
 import { formatBytes, formatLine, formatNumber } from "../format.js";
 
 const MAX_LINKS = 8;
@@ -27,24 +27,36 @@ export function sourceLine(model, id) {
   );
 }
 
-/** Links to the first few nodes, and how many more there are.
+/** Links to the first few nodes, and how many more there are. In a long list, the nodes that
+ * differ only in the numbers of their modules share a link, and the costliest links come first.
  * @param {Store} store @param {number[]} nodes */
 export function nodeLinks(store, nodes) {
   const { model } = store;
-  const links = nodes
-    .slice(0, MAX_LINKS)
-    .map((node) =>
-      button(
-        "item",
-        () => store.select("node", node),
-        span("", model.node(node).short),
-        clipped("muted", model.node(node).module),
-        model.bytes(node) > 0 && span("size", formatBytes(model.bytes(node))),
-      ),
+  const likeness = model.data.nodeForms.map((form) => `${form.name} ${unnumbered(form.module)}`);
+  const isLong = nodes.length > MAX_LINKS;
+  const alike = Map.groupBy(nodes, (node) => (isLong ? likeness[model.data.nodes[node]] : node));
+  const sets = [...alike.values()].map((members) => ({
+    members,
+    nbytes: members.reduce((sum, node) => sum + model.bytes(node), 0),
+  }));
+  if (isLong) sets.sort((a, b) => b.nbytes - a.nbytes);
+  const links = sets.slice(0, MAX_LINKS).map(({ members, nbytes }) => {
+    const { short, module } = model.node(members[0]);
+    const varies = members.some((node) => model.node(node).module !== module);
+    return button(
+      "item",
+      () => store.select("node", members[0]),
+      span("", short, members.length > 1 && ` ×${formatNumber(members.length)}`),
+      pathEnd("muted", varies ? unnumbered(module) : module),
+      nbytes > 0 && span("size", formatBytes(nbytes)),
     );
-  const more = nodes.length - links.length;
+  });
+  const more = sets.slice(MAX_LINKS).reduce((sum, { members }) => sum + members.length, 0);
   return [links, more > 0 && div("muted", `and ${formatNumber(more)} more`)];
 }
+
+/** @param {string} module */
+const unnumbered = (module) => module.replace(/(?<=^|\.)\d+(?=\.)/g, "*");
 
 /** Label and value pairs. A pair with no value is left out. @param {[string, Child][]} pairs */
 export function facts(pairs) {

@@ -13,6 +13,7 @@ export function nodeCard(model, { start: node, group }, withParameters) {
   const leafName = isLeaf && slots[0]?.stored && model.storage(slots[0].storage).name;
   const hanging = slots
     .filter(({ state, storage }) => {
+      if (form.role === "parameter") return false;
       if (!model.data.showAll && state === "empty") return false;
       const isWeight =
         storage >= 0 && ["parameter", "buffer"].includes(model.storage(storage).kind);
@@ -20,10 +21,12 @@ export function nodeCard(model, { start: node, group }, withParameters) {
     })
     .sort((a, b) => urgency(model, b) - urgency(model, a));
   const shown = hanging.length > MAX_HANGING ? hanging.slice(0, MAX_HANGING - 1) : hanging;
+  const aside =
+    form.role === "parameter" ? slots.map(formatTensor).join() : within(group, form.module);
   const head = div(
     { class: `head ${heat(model.bytes(node), model.total)}`, title: form.name },
     clipped("name", leafName ? within(group, leafName) : form.short),
-    !leafName && within(group, form.module) && clipped("aside", within(group, form.module)),
+    aside && clipped("aside", aside),
   );
   return div(
     { class: `box node ${form.role}`, "data-node": node },

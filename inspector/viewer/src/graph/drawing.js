@@ -34,7 +34,7 @@ export function draw(canvas, root, wiring, withParameters) {
     if (box.kind !== "open") return own;
     const edges = wiring.edges(box);
     const { spots, paths, entry, exit, ...inner } = arrange(box.boxes.map(place), edges);
-    const top = TITLE_HEIGHT + (entry ? 0 : PADDING);
+    const top = (box === root ? 0 : TITLE_HEIGHT) + (entry ? 0 : PADDING);
     const width = Math.max(inner.width + 2 * PADDING, own.left + own.right);
     const spine = (entry ?? exit)?.x ?? spots[0]?.x ?? 0;
     // The way out bends back under the way in, since edges outside know only the one spine.

@@ -50,8 +50,13 @@ class GraphPane {
     this.element = div(
       "pane graph",
       this.viewport,
-      this.zoomButtons(),
-      div("tools", Object.values(this.toggles), this.status, legend(this.model.total)),
+      div(
+        "tools",
+        this.zoomButtons(),
+        Object.values(this.toggles),
+        this.status,
+        legend(this.model.total),
+      ),
     );
     onResize(this.viewport, () => this.isBehind && this.follow());
     store.subscribe((changed) => {
@@ -66,7 +71,9 @@ class GraphPane {
     if (this.isBehind) return;
     const { lit, state } = this.store;
     const isFirst = !this.drawnKey;
-    if (state.choice?.kind === "group") this.folds.reveal(this.model.groups[state.choice.id]);
+    if (state.choice?.kind === "group") {
+      this.folds[state.choice.opens ? "open" : "reveal"](this.model.groups[state.choice.id]);
+    }
     if (lit.length && !this.folds.wiring.drawn(lit[0])) {
       this.toggles[/** @type {"view"} */ (this.model.node(lit[0]).role)].click();
     }

@@ -1,5 +1,5 @@
 /** Every storage that the graph keeps, one a row: sorted, filtered and grouped as the reader likes. */
-import { button, checkbox, clipped, div, dropdown, fill, span } from "../dom.js";
+import { button, checkbox, clipped, div, dropdown, fill, pathEnd, span } from "../dom.js";
 import { count, formatBytes, formatLine, formatTensor, moduleName } from "../format.js";
 import { storageKind } from "../graph/cards.js";
 import { matcher, placeTexts } from "../search.js";
@@ -76,7 +76,7 @@ export function tensorsPane(store) {
       sizeCell(form.nbytes, largest, undefined, form.counted ? "" : "muted"),
       clipped("", texts[0] + note),
       clipped("mono", texts[1]),
-      clipped("", texts[2]),
+      pathEnd("", texts[2]),
       clipped("muted", texts[3]),
     ];
   }

@@ -1,0 +1,1 @@
+"""The front end for notebooks: the ipywidgets explorer and the cell magic."""
