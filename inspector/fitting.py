@@ -81,10 +81,10 @@ def fit(
     memory: int | str,
     optimizer: MakeOptimizer = torch.optim.AdamW,
 ) -> Fit:
-    """Find the largest `n` at which training on `make_inputs(n)` fits in `memory`, with no real run.
+    """Find the largest `n` at which training on `make_inputs(n)` fits in `memory`.
 
-    `make_inputs` returns one argument, a tuple of them, or a dict of keywords. `memory` is bytes, or
-    text such as "24 GiB". `optimizer` is yours, its class, a function of the parameters, or None.
+    `make_inputs` returns one argument, a tuple of them, or a dict of keywords. `memory` is bytes,
+    or text such as "24 GiB". `optimizer` is yours, its class, a function of parameters, or None.
     """
     budget = parse_bytes(memory) if isinstance(memory, str) else int(memory)
     with fake_trainer(target, make_inputs) as trainer:

@@ -1,6 +1,8 @@
 """What torch still knows about the tensors that a compiled region saves."""
 
+import ast
 import re
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from inspector.capture.internals import BackwardNode
@@ -47,9 +49,17 @@ def _placeholders(node: BackwardNode) -> dict[str, Any]:
     unchecked = len(getattr(node, "_tensors_no_vc_check", ()))
     suffixes = [""] if unchecked == 1 else [f"[{index}]" for index in range(unchecked)]
     slots += [f"ctx._tensors_no_vc_check{suffix}" for suffix in suffixes]
-    backward = info.bw_module if hasattr(info, "bw_module") else info.bw_module_fn()
-    placeholders = backward.graph.find_nodes(op="placeholder")
-    return dict(zip(slots, placeholders[function.num_symints_saved_for_bw :], strict=False))
+    placeholders = _backward_inputs(info)[function.num_symints_saved_for_bw :]
+    return dict(zip(slots, placeholders, strict=False))
+
+
+def _backward_inputs(info: Any) -> list[Any]:
+    if hasattr(info, "bw_module"):
+        return list(info.bw_module.graph.find_nodes(op="placeholder"))
+    # A cached region has only its code, and tracing that again would give no more than names.
+    code = ast.parse(info.bw_module_fn.__self__.args[0]["_code"])
+    forward = next(each for each in code.body if isinstance(each, ast.FunctionDef))
+    return [SimpleNamespace(name=argument.arg, meta={}) for argument in forward.args.args[1:]]
 
 
 def _op(placeholder: Any) -> str:
@@ -66,7 +76,8 @@ def _frame(placeholder: Any) -> tuple[str, int, str] | None:
 
 
 def _module(placeholder: Any) -> str | None:
-    if stack := placeholder.meta.get("nn_module_stack"):
+    meta = placeholder.meta
+    if stack := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
         expression, _ = list(stack.values())[-1]
         return _SUBSCRIPT.sub(r".\1", "." + _TRACED_ROOT.sub("", expression)).strip(".")
     return None

@@ -20,7 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from inspector.capture.internals import FakeTensor, map_tensors
 from inspector.capture.patches import QuietMode
 from inspector.capture.simulation import Simulation
-from inspector.capture.tensors import parts
+from inspector.capture.tensors import own_bytes, parts
 from inspector.errors import InspectorError
 
 NEEDS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
@@ -78,14 +78,14 @@ class Faking(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is torch.ops.prim.device.default and isinstance(args[0], FakeTensor):
             return args[0].fake_device
-        if any(kind is not FakeTensor for kind in types):
+        if any(kind not in (FakeTensor, Tensor, nn.Parameter) for kind in types):
             return NotImplemented  # A wrapper such as DTensor comes back with its inner tensors.
         if device := kwargs.get("device"):
             kwargs["device"] = self.device if device.type == "meta" else _available(device)
-        operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        operands = _tensors_in((args, kwargs))
         result = self._run(func, args, kwargs, operands)
-        if self.simulation and operands + tree_leaves(result):
-            self.simulation.note(func, operands, tree_leaves(result))
+        if self.simulation and not func.is_view:
+            self.simulation.note(func, operands, _tensors_in(result))
         return result
 
     def _run(self, func: Any, args: tuple[Any, ...], kwargs: Any, operands: list[Tensor]) -> Any:
@@ -165,12 +165,15 @@ def _available(device: torch.device) -> torch.device:
 
 
 def _is_large(result: Any) -> bool:
-    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
-    return sum(tensor.numel() * tensor.itemsize for tensor in tensors) > _LARGEST_REAL_RESULT
+    return own_bytes(_tensors_in(result)) > _LARGEST_REAL_RESULT
+
+
+def _tensors_in(nest: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nest) if isinstance(leaf, Tensor)]
 
 
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
     for index, argument in enumerate(func._schema.arguments):
         if argument.alias_info and argument.alias_info.is_write:
             value = args[index] if index < len(args) else kwargs.get(argument.name)
-            yield from (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor))
+            yield from _tensors_in(value)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from inspector.capture.ledger import Note
 from inspector.capture.notes import Notes
 from inspector.capture.parallel import gathered_parameters
-from inspector.capture.tensors import parts
+from inspector.capture.tensors import own_bytes
 from inspector.graph.model import Kind, ModuleCall, Parameter
 
 _COMPILED = "_orig_mod"
@@ -80,13 +80,13 @@ class Names:
             if tensor is None or id(tensor) in self._tensors:
                 continue
             self._tensors.add(id(tensor))
-            name, pieces = join(path, key), parts(tensor)
+            name = join(path, key)
             in_use = self._gathered.get(id(tensor), tensor)
             used = [note.id for note in self._notes.ledger.find_all(in_use)]
             for storage in used:
                 self.storages.setdefault(storage, Named(name, kind))
             if kind == "parameter":
-                nbytes = sum([part.nbytes for _, part, _ in pieces])
+                nbytes = own_bytes([tensor])
                 reached = not self._leaves.isdisjoint(used)
                 storage_id = used[0] if used else None
                 self.parameters.append(
@@ -110,8 +110,8 @@ class Names:
         lineages = {id(module): _lineage(module, parents) for module in wanted}
         owners = {id(owner): owner for lineage in lineages.values() for owner in lineage}
         shares = Counter(id(owner) for lineage in lineages.values() for owner in lineage)
-        # Among equals the first counted wins, which is the nearest.
-        for key, _ in shares.most_common():
+        # Among equals, one that the user named wins. Then the first counted, which is the nearest.
+        for key in sorted(shares, key=lambda key: (-shares[key], key not in notes.given_modules)):
             if any(id(m) in lineages and id(m) not in self.paths for m in owners[key].modules()):
                 yield owners[key]
 

@@ -35,6 +35,8 @@ class Notes:
         self.calls: list[Call] = []
         self.visits: list[ModuleVisit] = []
         self.known_modules: list[ReferenceType[nn.Module]] = []
+        self.given_modules: set[int] = set()
+        """The ids of those among them that the user handed over or named."""
         self.earlier: set[int] = set()
         """The sequence numbers of nodes that were there before the run."""
         self.watched: dict[int, Watched] = {}

@@ -62,7 +62,7 @@ class Observer(QuietMode):
             inputs = self._note_operands(operands)
             self._note_settings(op, scope, operands, options)
             if written := ops.written_tensors(op, args, kwargs):
-                self._guard_tensors(written)
+                self._guard_tensors(op, written)
             if kwargs and self._guard and (generator := kwargs.get("generator")):
                 self._guard.keep_generator(generator)
             if op.name in _WRITING_TO_SLICES or (written and written[0]._is_view()):
@@ -137,13 +137,13 @@ class Observer(QuietMode):
             options["autocast"] = dtype
             self._notes.environment.autocast.add(dtype)
 
-    def _guard_tensors(self, written: list[Tensor]) -> None:
+    def _guard_tensors(self, op: ops.Op, written: list[Tensor]) -> None:
         if self._guard is None:
             return
         for tensor in written:
             notes = self._notes.ledger.find_all(tensor)
             if any(note.origin is not Origin.RESULT for note in notes) and not _is_sharding():
-                self._guard.keep_tensor(tensor)
+                self._guard.keep_tensor(tensor, may_be_rebound=op.name in ("data", "set_"))
 
     def _note_writes(self, written: list[Tensor], call: int) -> None:
         for tensor in written:

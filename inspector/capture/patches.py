@@ -43,6 +43,14 @@ class QuietMode(TorchFunctionMode):
     def before_backward(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         """A backward pass that is no part of a forward pass is about to start."""
 
+    def catch_up(self) -> None:
+        """A graph is about to be read."""
+
+
+def catch_up() -> None:
+    for mode in _thread.modes:
+        mode.catch_up()
+
 
 class _Region(NamedTuple):
     """The outermost compiled call that a thread is in."""

@@ -118,6 +118,7 @@ class Run:
         with unobserved(), collector_paused():
             tensors, modules, _ = nearby(self.target, *self.args, *self.kwargs.values())
             self.notes.know(modules)
+            self.notes.given_modules.update(map(id, modules))
             for module in modules:
                 self.guard.keep_module(module)
             age.admit(self.notes, [*tensors, *self.guard.histories])

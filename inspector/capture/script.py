@@ -1,5 +1,6 @@
 """Capturing one step of an unmodified script, and stopping it there."""
 
+import importlib.util
 import runpy
 import sys
 from collections.abc import Iterator
@@ -40,17 +41,20 @@ class _Reached(BaseException):
 
 def capture_script(target: str, args: list[str], *, is_module: bool, step: int) -> Graph:
     """Run a file or module as `python` would, up to its `step`-th backward pass."""
-    observer = _StepObserver(step, sys._getframe())
-    try:
-        with _as_main(target, args, is_module), observer, suppress(_Reached):
-            if is_module:
-                runpy.run_module(target, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(target, run_name="__main__")
-    except (Exception, SystemExit) as error:
-        is_failure = not isinstance(error, SystemExit) or error.code
-        if is_failure and observer.graph is None:
-            raise ScriptFailed(observer.graph_so_far()) from error
+    with _as_main(target, args, is_module):
+        if not (_can_import(target) if is_module else Path(target).exists()):
+            raise InspectorError(f"There is no {'module' if is_module else 'file'} {target}.")
+        observer = _StepObserver(step, sys._getframe())
+        try:
+            with observer, suppress(_Reached):
+                if is_module:
+                    runpy.run_module(target, run_name="__main__", alter_sys=True)
+                else:
+                    runpy.run_path(target, run_name="__main__")
+        except (Exception, SystemExit) as error:
+            is_failure = not isinstance(error, SystemExit) or error.code
+            if is_failure and observer.graph is None:
+                raise ScriptFailed(observer.graph_so_far()) from error
     if observer.graph is None:
         raise InspectorError(
             f"{target} ended after {observer.steps} backward passes: ask for an earlier step."
@@ -58,6 +62,12 @@ def capture_script(target: str, args: list[str], *, is_module: bool, step: int) 
             else f"{target} never ran backward on its main thread: run the script that trains."
         )
     return observer.graph
+
+
+def _can_import(name: str) -> bool:
+    """Asks only for the top package, since finding the rest would run it."""
+    package = name.partition(".")[0]
+    return bool(package) and importlib.util.find_spec(package) is not None
 
 
 @contextmanager

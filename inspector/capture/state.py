@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import ReferenceType, ref
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from inspector.capture import internals, parallel
 from inspector.capture.ops import tensors_in
@@ -27,6 +29,7 @@ class Guard(ExitStack):
         self.copies: list[torch.UntypedStorage] = []
         """The memory that this guard has allocated for itself."""
         self._kept: dict[int, object] = {}
+        self._written = WeakIdKeyDictionary()
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def __enter__(self) -> "Guard":
@@ -64,19 +67,30 @@ class Guard(ExitStack):
                     if buffer is not None:
                         self.keep_tensor(buffer)
 
-    def keep_tensor(self, tensor: Tensor) -> None:
-        """Keep a tensor's values, shape and version, so that older graphs still accept it."""
+    def keep_tensor(self, tensor: Tensor, may_be_rebound: bool = True) -> None:
+        """Keep a tensor's values, shape and version, so that older graphs still accept it.
+
+        Unless it may be given another storage, it is not kept alive: it may be a temporary.
+        """
         base = base_of(tensor)
         if base.grad_fn is not None:
             # A write joins its history, which cannot be undone, and the values must match that.
             return
-        for _, _, memory in parts(base):
-            if isinstance(memory, torch.UntypedStorage) and self._is_new(memory):
+        storages = [m for _, _, m in parts(base) if isinstance(m, torch.UntypedStorage)]
+        for storage in storages:
+            if may_be_rebound:
+                self._kept[id(storage)] = storage
+            if storage not in self._written:
                 with internals.undispatched():
-                    self.copies.append(memory.clone())
-                self.callback(_restore_bytes, memory, self.copies[-1])
-        if self._is_new(base) and not base.is_inference():
-            self.callback(_restore_tensor, base, base.data, base._version, base.requires_grad)
+                    self.copies.append(storage.clone())
+                self._written[storage] = True
+                self.callback(_restore_bytes, ref(storage), self.copies[-1])
+        if base not in self._written and not base.is_inference():
+            self._written[base] = True
+            self.callback(_restore_state, ref(base), base._version, base.requires_grad)
+            if type(base) in (Tensor, nn.Parameter) and _is_dense(base):
+                place = base.storage_offset(), base.shape, base.stride()
+                self.callback(_restore_view, ref(base), ref(storages[0]), base.dtype, place)
 
     def set_gradients_aside(self, leaves: Iterable[Tensor] = ()) -> None:
         """Give backward empty gradients to fill, since it adds to existing ones in place."""
@@ -158,16 +172,38 @@ def _restore_contents(container: Any, original: Any) -> None:
     (container.extend if isinstance(container, list) else container.update)(original)
 
 
-def _restore_bytes(storage: torch.UntypedStorage, original: torch.UntypedStorage) -> None:
-    if storage.nbytes() != original.nbytes():
-        storage.resize_(original.nbytes())
-    storage.copy_(original)
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (
+        tensor.is_nested or tensor.is_quantized or tensor.is_meta or tensor._is_zerotensor()
+    )
 
 
-def _restore_tensor(tensor: Tensor, alias: Tensor, version: int, requires_grad: bool) -> None:
-    if tensor.grad_fn is not None:
-        tensor.detach_()
-    if type(alias) is Tensor and alias.layout is torch.strided and not tensor.is_set_to(alias):
-        tensor.data = alias
-    tensor.requires_grad_(requires_grad)
-    internals.set_version(tensor, version)
+def _restore_bytes(
+    reference: ReferenceType[torch.UntypedStorage], original: torch.UntypedStorage
+) -> None:
+    if (storage := reference()) is not None:
+        if storage.nbytes() != original.nbytes():
+            storage.resize_(original.nbytes())
+        storage.copy_(original)
+
+
+def _restore_state(reference: ReferenceType[Tensor], version: int, requires_grad: bool) -> None:
+    if (tensor := reference()) is not None:
+        if tensor.grad_fn is not None:
+            tensor.detach_()
+        tensor.requires_grad_(requires_grad)
+        internals.set_version(tensor, version)
+
+
+def _restore_view(
+    reference: ReferenceType[Tensor],
+    memory: ReferenceType[torch.UntypedStorage],
+    dtype: torch.dtype,
+    place: tuple[Any, ...],
+) -> None:
+    tensor, storage = reference(), memory()
+    if tensor is None or storage is None:
+        return
+    now = tensor.storage_offset(), tensor.shape, tensor.stride()
+    if tensor.untyped_storage() is not storage or (tensor.dtype, now) != (dtype, place):
+        tensor.data = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *place)

@@ -1,5 +1,6 @@
 """The memory behind a tensor of any layout or class, found without copying or computing."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Protocol
 from weakref import WeakValueDictionary
 
@@ -40,6 +41,11 @@ def parts(tensor: Tensor) -> list[Part]:
         except RuntimeError:
             pass
     return _compound_parts(internals.without_transforms(tensor))
+
+
+def own_bytes(tensors: Iterable[Tensor]) -> int:
+    """The size of their elements, whatever the storages behind them."""
+    return sum([part.nbytes for tensor in tensors for _, part, _ in parts(tensor)])
 
 
 def base_of(tensor: Tensor) -> Tensor:
@@ -95,7 +101,7 @@ def _inner_tensors(tensor: Any) -> dict[str, Tensor]:
 class _MkldnnBuffer:
     """Stands for the memory of mkldnn tensors, which have no storage, while any of them lives."""
 
-    _by_address: "ClassVar[WeakValueDictionary[int, _MkldnnBuffer]]" = WeakValueDictionary()
+    _by_address: ClassVar[WeakValueDictionary[int, "_MkldnnBuffer"]] = WeakValueDictionary()
     _by_tensor = WeakIdKeyDictionary()
 
     def __init__(self, size: int) -> None:

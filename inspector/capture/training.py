@@ -13,7 +13,7 @@ from inspector.capture.estimating import estimate_call, pretending
 from inspector.capture.faking import Faking
 from inspector.capture.run import preserved
 from inspector.capture.simulation import Simulation
-from inspector.capture.tensors import parts
+from inspector.capture.tensors import own_bytes
 from inspector.errors import InspectorError, TargetError
 from inspector.graph.model import Graph
 
@@ -40,14 +40,14 @@ class Trainer:
         with preserved(make_inputs), self._faking:
             args, kwargs = targets.as_arguments(make_inputs(n))
         graph = estimate_call(self._faking, self._target, args, kwargs, with_backward=True)
-        return graph, _nbytes(targets.tensors_of((args, kwargs)))
+        return graph, own_bytes(targets.tensors_of((args, kwargs)))
 
     def fixed(self, make_optimizer: MakeOptimizer) -> Fixed:
         parameters = list({p: None for module in self._modules for p in module.parameters()})
         buffers = {b: None for module in self._modules for b in module.buffers()}
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         optimizer_bytes = self._optimizer_bytes(make_optimizer, trained) if trained else (0, 0)
-        return Fixed(_nbytes([*parameters, *buffers]), _nbytes(trained), *optimizer_bytes)
+        return Fixed(own_bytes([*parameters, *buffers]), own_bytes(trained), *optimizer_bytes)
 
     def _optimizer_bytes(self, make: MakeOptimizer, trained: list[Tensor]) -> tuple[int, int]:
         if make is None:
@@ -68,7 +68,7 @@ class Trainer:
         for parameter in trained:
             parameter.grad = None
         state = targets.tensors_of(list(optimizer.state.values()))
-        return _nbytes(t for t in state if t.device.type == faking.device.type), second_step.peak
+        return own_bytes(t for t in state if t.device.type == faking.device.type), second_step.peak
 
     def _twin(self, optimizer: Optimizer) -> Optimizer:
         groups = [
@@ -93,7 +93,3 @@ def fake_trainer(target: Any, make_inputs: Callable[[int], Any]) -> Iterator[Tra
                 " that names one, such as lambda x: model(x).sum()."
             )
         yield Trainer(faking, modules, target)
-
-
-def _nbytes(tensors: Iterable[Tensor]) -> int:
-    return sum(part.nbytes for tensor in tensors for _, part, _ in parts(tensor))

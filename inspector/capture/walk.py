@@ -8,7 +8,7 @@ import msgspec
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from inspector.capture import compiled
+from inspector.capture import compiled, patches
 from inspector.capture.internals import BackwardNode
 from inspector.capture.ledger import Note, Origin
 from inspector.capture.notes import Notes
@@ -57,6 +57,7 @@ class Walk:
     """The nodes that `roots` keep alive, in the order that forward made them."""
 
     def __init__(self, roots: Iterable[BackwardNode], notes: Notes) -> None:
+        patches.catch_up()
         self._notes = notes
         self._reader = NodeReader()
         self._closures: dict[int, list[Held]] = {}
