@@ -15,12 +15,15 @@ import click
 from inspector.errors import InspectorError
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from inspector.display import Displayable
     from inspector.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 GATE_FAILED, BAD_INPUT, SCRIPT_FAILED, INTERRUPTED = 1, 2, 3, 130
+_LAUNCHERS = ("inspector.capture.script", "runpy")
 
 
 class _Group(click.Group):
@@ -98,13 +101,16 @@ def run(
     from inspector.capture.script import ScriptFailed, capture_script
 
     def deliver(report: Report) -> None:
-        _save(report, [_for_rank(path, report) for path in paths])
-        _print(report.__rich__(full))
+        try:
+            _save(report, [_for_rank(path, report) for path in paths])
+        finally:  # The run may have taken long.
+            _print(report.to_rich(full))
 
     try:
         graph = capture_script(script, list(args), is_module=is_module, step=step)
     except ScriptFailed as failure:
-        traceback.print_exception(failure.__cause__)
+        assert failure.__cause__
+        _print_as_python_would(failure.__cause__)
         if failure.graph is not None:
             deliver(Report(failure.graph))
         sys.exit(SCRIPT_FAILED)
@@ -123,7 +129,7 @@ def show(file: str, outputs: tuple[str, ...], full: bool) -> None:
     report = load(file)
     _save(report, outputs)
     if full or not outputs:
-        _print(report.__rich__(full))
+        _print(report.to_rich(full))
 
 
 @main.command()
@@ -148,7 +154,7 @@ def diff(
         parse_allowance(fail_above, baseline=0)  # A typo is refused before any work.
     result = comparison.diff(before, after)
     _save(result, outputs)
-    _print(result.__rich__(full))
+    _print(result.to_rich(full))
     if fail_above is not None:
         try:
             result.fail_above(fail_above)
@@ -195,6 +201,17 @@ def _check(outputs: Iterable[str], suffixes: tuple[str, ...]) -> None:
         check_destination(output, suffixes)
 
 
+def _print_as_python_would(error: BaseException) -> None:
+    """From the script's own first frame: those above it are ours."""
+    if isinstance(error, SystemExit):
+        click.echo(f"The script exited before the step: {error.code}", err=True)
+        return
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in _LAUNCHERS:
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
 def _for_rank(path: Path, report: Report) -> Path:
     """A launcher's variables also cover a script that never starts a process group."""
     rank = report.environment.get("rank", os.environ.get("RANK", "0"))
@@ -207,7 +224,7 @@ def _save(result: Displayable, paths: Iterable[str | Path]) -> None:
         click.echo(f"Saved {click.format_filename(result.save(path))}", err=True)
 
 
-def _print(content: Any) -> None:
+def _print(content: RenderableType) -> None:
     from inspector.render.text import write
 
     write(content, sys.stdout)

@@ -64,9 +64,9 @@ class Comparison(Displayable):
         if self.delta_bytes > allowed:
             raise AssertionError(verdict.failure(self.difference, limit, allowed))
 
-    def __repr__(self) -> str:
+    def _gist(self) -> tuple[str, str]:
         summary = summarize_difference(self.difference)
-        return f"<Comparison {summary.title!r}: {summary.total}>"
+        return summary.title, summary.total
 
     def _outline(self, limit: int) -> Outline:
         return of_difference(self.difference, limit)

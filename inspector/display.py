@@ -46,11 +46,20 @@ class Displayable(ABC):
         """The text that `save` writes to a .md file, short enough for a pull request."""
         return markdown(self._outline(_MARKDOWN_ROWS))
 
-    def __str__(self) -> str:
-        return text.plain(self.__rich__())
-
-    def __rich__(self, full: bool = False) -> RenderableType:
+    def to_rich(self, full: bool = False) -> RenderableType:
+        """What a terminal shows. In full, it has longer tables and the code of each suggestion."""
         return text.renderable(self._outline(_FULL_ROWS if full else _SCREEN_ROWS), full)
+
+    def __repr__(self) -> str:
+        # Here, because IPython would prefer a subclass's `__repr__` to `_repr_pretty_`.
+        title, total = self._gist()
+        return f"<{type(self).__name__} {title!r}: {total}>"
+
+    def __str__(self) -> str:
+        return text.plain(self.to_rich())
+
+    def __rich__(self) -> RenderableType:
+        return self.to_rich()
 
     def _repr_html_(self) -> str:
         return self._html({}, is_page=False)
@@ -69,6 +78,10 @@ class Displayable(ABC):
         return (html.page if is_page else html.cell)(graph, findings, view, difference)
 
     @abstractmethod
+    def _gist(self) -> tuple[str, str]:
+        """The title and the total."""
+
+    @abstractmethod
     def _outline(self, limit: int) -> Outline: ...
 
     @abstractmethod
@@ -79,6 +92,10 @@ class Displayable(ABC):
 class _Shown:
     def __init__(self, markup: str, plain: str) -> None:
         self._markup, self._plain = markup, plain
+
+    def to_rich(self, full: bool = False) -> RenderableType:
+        """What a terminal shows. In full, it has longer tables and the code of each suggestion."""
+        return text.renderable(self._outline(_FULL_ROWS if full else _SCREEN_ROWS), full)
 
     def __repr__(self) -> str:
         return self._plain

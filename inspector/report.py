@@ -90,12 +90,12 @@ class Report(Displayable):
         """A row for each saved tensor. The column `activation_bytes` adds up to the total."""
         return csv.data_frame(self.graph)
 
-    def __repr__(self) -> str:
-        return f"<Report {self.graph.title!r}: {summary.total(self.graph)}>"
-
     def __reduce__(self) -> tuple[type["Report"], tuple[Graph, Findings]]:
         # With the findings, which another torch might not find alike.
         return Report, (self.graph, self.findings)
+
+    def _gist(self) -> tuple[str, str]:
+        return self.graph.title, summary.total(self.graph)
 
     def _outline(self, limit: int) -> Outline:
         return of_report(self.graph, self.findings, limit)

@@ -37,10 +37,11 @@ _SAME: tuple[_Key, ...] = (
 _RESIZED: tuple[_Key, ...] = (
     lambda c: (c.module, c.line, c.row.op, c.row.name, len(c.row.tensor.shape)),
 )
-_SAME_SIZE_NEARBY: tuple[_Key, ...] = (
+_NEARBY: tuple[_Key, ...] = (
     lambda c: (c.module, c.line, c.size),
     lambda c: (c.holder, c.size),
     lambda c: (c.module, c.size),
+    lambda c: (c.module, c.line, c.row.tensor.shape),  # The same mask, as another dtype.
     lambda c: (c.row.op, c.size),
     lambda c: (c.line, c.size),
     lambda c: c.size,
@@ -57,7 +58,7 @@ def pair_up(before: Graph, after: Graph) -> Iterator[tuple[Kept | None, Kept | N
     new = _candidates(after, is_compiled, {path: path for path in paths.values()}, lines)
     # A compiler renames and moves ops, and an unobserved graph has no places to go by.
     is_vague = is_compiled or any(graph.origin == "tensor" for graph in graphs)
-    for key in (*_SAME, *_RESIZED, *(_SAME_SIZE_NEARBY if is_vague else ())):
+    for key in (*_SAME, *_RESIZED, *(_NEARBY if is_vague else ())):
         waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         for index, candidate in old.items():
             waiting[key(candidate)].append(index)

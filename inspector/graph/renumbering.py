@@ -37,12 +37,15 @@ def new_paths(before: Graph, after: Graph) -> dict[str, str]:
     """The path in `after` of each module of `before` that is still there."""
     pairs = [(_tree(before), _tree(after))]
     for old, new in pairs:
+        lists = old.numbered(), new.numbered()
+        # Types are unknown inside a compiled region, and there the numbers are all there is.
+        is_typed = all(any(module.type for module in modules) for modules in lists)
+        pairs += _aligned(*lists) if is_typed else ()
         pairs += [
             (child, new.children[name])
             for name, child in old.children.items()
-            if name in new.children and not name.isdecimal()
+            if name in new.children and not (is_typed and name.isdecimal())
         ]
-        pairs += _aligned(old.numbered(), new.numbered())
     return {old.path: new.path for old, new in pairs}
 
 
@@ -50,6 +53,8 @@ def _tree(graph: Graph) -> _Module:
     top = _Module("")
     for path, kind in {call.path: call.type for call in graph.module_calls}.items():
         top.lineage(path)[-1].type = kind
+    for path in {storage.module for storage in graph.storages}:
+        top.lineage(path)
     for parameter in graph.parameters:
         for owner in top.lineage(parameter.name.rpartition(".")[0]):
             owner.parameter_bytes += parameter.nbytes
