@@ -8,7 +8,7 @@ Effect = Literal["identical", "rounding", "changes-training"]
 
 
 class Suggestion(Record, frozen=True):
-    """One rewrite, for all the places where the same line needs it."""
+    """One rewrite, for all the places where it pays. `code` begins with a list of them."""
 
     rule: str
     title: str
@@ -18,7 +18,9 @@ class Suggestion(Record, frozen=True):
     effect: Effect
     code: str
     nodes: tuple[int, ...]
+    """The nodes that let go of something."""
     source: Source | None
+    """The line where it frees most."""
     formula: str | None = None
     """The op's backward formula in the torch that made the report."""
     better_formula: str | None = None
@@ -27,6 +29,8 @@ class Suggestion(Record, frozen=True):
     """The device type, where the advice does not hold on others."""
     slim_rule: str | None = None
     """The rule of `inspector.slim` that applies it with no change to the model."""
+    wraps: tuple[str, ...] = ()
+    """The paths of the modules to checkpoint, where that is all the rewrite does."""
 
 
 class Problem(Record, frozen=True):
@@ -43,6 +47,6 @@ class Findings(Record, frozen=True):
     """Best first."""
     problems: tuple[Problem, ...]
     bytes_freed: int
-    """What the suggestions free together, counting overlaps once."""
+    """What the suggestions free together, counting overlaps once. None that changes training."""
     formulas: dict[str, str]
     """Backward formulas by node name."""

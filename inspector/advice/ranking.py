@@ -1,0 +1,140 @@
+"""From the rules' rewrites to a short list: only what pays, repeats as one, the best first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from inspector.advice.savings import FREE, Advice, Ledger, Rewrite, Rule
+from inspector.advice.scene import Scene
+from inspector.advice.wording import places
+from inspector.graph.findings import Suggestion
+from inspector.graph.model import Node
+from inspector.graph.totals import activation_bytes
+
+_TRIVIAL = 0.0025
+"""The share of the activation bytes below which a suggestion is not worth reading."""
+_ALIKE = 0.7
+_SAME_PEAK = "Backward rebuilds it before it has freed much else, so the peak may not fall."
+_BY_EFFECT = {"identical": 1.0, "rounding": 0.95, "changes-training": 0.1}
+
+
+class _Offer(NamedTuple):
+    advice: Advice
+    rewrites: list[Rewrite]
+    """Those of the edit that frees most come first."""
+    nbytes: int
+
+    @property
+    def worth(self) -> float:
+        return self.nbytes * self.advice.worth * _BY_EFFECT[self.advice.effect]
+
+
+def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> tuple[tuple[Suggestion, ...], int]:
+    """The suggestions, and the bytes that they free together."""
+    least = _TRIVIAL * activation_bytes(scene.graph)
+    offers = [
+        offer
+        for alternatives in rules
+        for offer in _offers(scene, alternatives)
+        # A tensor kept for its shape alone is a defect at any size.
+        if offer.worth >= least or offer.advice.better_formula
+    ]
+    offers = _distinct(scene, sorted(offers, key=lambda offer: -offer.worth))
+    return tuple(map(_suggestion, offers)), _together(scene, offers)
+
+
+def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[_Offer]:
+    """Each slot goes to the first of the alternatives that makes it pay."""
+    taken = Ledger(scene)
+    for rule in alternatives:
+        edits: dict[Advice, dict[Hashable, list[Rewrite]]] = defaultdict(lambda: defaultdict(list))
+        for rewrite in filter(taken.is_open, rule(scene)):
+            edits[rewrite.advice][rewrite.wraps or _edit(scene, rewrite.node)].append(rewrite)
+        for advice, edit in edits.items():
+            rewrites = _paying(Ledger(scene), list(edit.values()))
+            if (nbytes := Ledger(scene).gain(rewrites)) <= 0:
+                continue
+            if advice.rebuilds and not _lowers_peak(scene, rewrites, nbytes):
+                if advice.is_minor:
+                    continue
+                advice = advice._replace(why=f"{advice.why} {_SAME_PEAK}", worth=advice.worth / 2)
+            taken.apply(rewrites)
+            yield _Offer(advice, rewrites, nbytes)
+
+
+def _lowers_peak(scene: Scene, rewrites: list[Rewrite], nbytes: int) -> bool:
+    """Whether much is gone by the time that backward rebuilds the last site."""
+    last = max(rewrites, key=lambda rewrite: rewrite.node.id)
+    later = scene.charged_after(max(node for node, _ in last.releases))
+    return nbytes - Ledger(scene).gain([last]) + later >= nbytes / 4
+
+
+def _distinct(scene: Scene, offers: list[_Offer]) -> list[_Offer]:
+    """Without those that cost time to free mostly what a better one frees."""
+    distinct: list[_Offer] = []
+    freed_by: dict[int, list[int]] = defaultdict(list)
+    for offer in offers:
+        freed = Ledger(scene).freed(offer.rewrites)
+        shared: Counter[int] = Counter()
+        for storage, nbytes in freed.items():
+            shared.update(dict.fromkeys(freed_by[storage], nbytes))
+        if offer.advice.worth == FREE or max(shared.values(), default=0) < _ALIKE * offer.nbytes:
+            for storage in freed:
+                freed_by[storage].append(len(distinct))
+            distinct.append(offer)
+    return distinct
+
+
+def _edit(scene: Scene, node: Node) -> Hashable:
+    """What the user changes to rewrite this node. All the nodes that it leads to change with it."""
+    call = scene.call(node)
+    if call is None or node.source is None:
+        return node.id
+    visit = None if call.module_call is None else scene.graph.module_calls[call.module_call]
+    # One of torch's own layers has no line of its own, and is swapped instance by instance.
+    is_layer = visit is not None and visit.source == node.source
+    return node.source, node.module if is_layer else None
+
+
+def _paying(ledger: Ledger, edits: list[list[Rewrite]]) -> list[Rewrite]:
+    """The edits that help free more than they add. Two may pay only together."""
+    freed = ledger.freed([rewrite for edit in edits for rewrite in edit])
+    gains = []
+    for edit in edits:
+        storages = {s.storage.id for rewrite in edit for _, s in rewrite.releases if s.storage}
+        gains.append(sum(freed.get(storage, 0) for storage in storages) - ledger.cost(edit))
+    order = sorted(range(len(edits)), key=lambda index: -gains[index])
+    return [rewrite for index in order if gains[index] > 0 for rewrite in edits[index]]
+
+
+def _together(scene: Scene, offers: list[_Offer]) -> int:
+    """The gain of one plan that can be carried out: the largest first, each slot rewritten once."""
+    ledger, total = Ledger(scene), 0
+    for offer in sorted(offers, key=lambda offer: -offer.nbytes):
+        rewrites = list(filter(ledger.is_open, offer.rewrites))
+        if offer.advice.effect != "changes-training" and (gain := ledger.gain(rewrites)) > 0:
+            ledger.apply(rewrites)
+            total += gain
+    return total
+
+
+def _suggestion(offer: _Offer) -> Suggestion:
+    advice, rewrites, nbytes = offer
+    in_order = sorted(rewrites, key=lambda rewrite: rewrite.node.id)
+    wraps = tuple(dict.fromkeys(rewrite.wraps for rewrite in in_order if rewrite.wraps))
+    involved = [node for rewrite in in_order for node in rewrite.involves or [rewrite.node]]
+    return Suggestion(
+        rule=advice.rule,
+        title=advice.title,
+        why=advice.why,
+        bytes_freed=nbytes,
+        effect=advice.effect,
+        code=places(involved) + advice.code.strip(),
+        nodes=tuple(sorted({node for rewrite in rewrites for node, _ in rewrite.releases})),
+        source=rewrites[0].node.source,
+        formula=advice.formula,
+        better_formula=advice.better_formula,
+        only_on=advice.only_on,
+        slim_rule=advice.slim_rule,
+        wraps=wraps,
+    )
