@@ -176,6 +176,6 @@ class _Search:
         return n not in self.failures
 
     def _first_that_runs(self) -> int:
-        n = next(filter(self._runs, _FIRST_SIZES), _FIRST_SIZES[0])
+        n: int = next(filter(self._runs, _FIRST_SIZES), _FIRST_SIZES[0])
         self.probe(n)  # Where none runs, this raises the user's own error.
         return n

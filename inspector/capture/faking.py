@@ -55,7 +55,7 @@ class Faking(TorchDispatchMode):
     @contextmanager
     def weights_of(self, roots: Iterable[nn.Module]) -> Iterator[None]:
         """Swap in fakes for the parameters, and for the buffers that have no values anyway."""
-        places = [
+        places: list[tuple[Any, str, Tensor]] = [
             (table, name, tensor)
             for module in {module: None for root in roots for module in root.modules()}
             for table in (module._parameters, module._buffers)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
+from inspect import unwrap
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ BackwardNode = Any
 SavedSlot: Any = torch._C._autograd.SavedTensor
 FakeTensor = torch._subclasses.FakeTensor
 
-next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 """The number that this thread's next backward node will get."""
 
 unobserved: Any = torch._C.DisableTorchFunction
@@ -35,7 +36,7 @@ map_tensors = partial(torch.utils._pytree.tree_map_only, Tensor)
 
 MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 FUNCTION_APPLY = torch.autograd.Function.apply.__code__
-CHECKPOINT = torch.utils.checkpoint.checkpoint.__wrapped__.__code__
+CHECKPOINT = unwrap(torch.utils.checkpoint.checkpoint).__code__
 
 
 def function_modes() -> list[Any]:
@@ -139,7 +140,7 @@ lazy_clone: Callable[[Tensor], Tensor] = torch._lazy_clone
 is_copy_on_write: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 assert_on_device: Callable[[Tensor, str], None] = torch._assert_async
 
-backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
+backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 after_backward: Callable[[Callable[[], None]], None] = (
     torch.autograd.Variable._execution_engine.queue_callback
 )
@@ -155,5 +156,5 @@ def is_transforming() -> bool:
     return (
         torch._C._functorch.peek_interpreter_stack() is not None
         or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._is_tracing()  # type: ignore[attr-defined]
+        or torch._C._is_tracing()
     )

@@ -55,7 +55,8 @@ class Observer(QuietMode):
         if op.is_query:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
-        notes, watched = self._notes, None
+        notes = self._notes
+        watched: view_writes.Watched | None = None
         with unobserved():
             scope = self._stack.locate(sys._getframe(1))
             operands, options = ops.split_arguments(op, args, kwargs)

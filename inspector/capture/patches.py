@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from inspector.capture import internals
 
-_has_torch_function = torch.overrides.has_torch_function
+_has_torch_function: Any = torch.overrides.has_torch_function
 
 
 class QuietMode(TorchFunctionMode):
@@ -113,7 +113,8 @@ class _Patches:
     def _hide_modes(self) -> None:
         # Compiled code guards on the identity of this function, so it must find the original.
         hide = self.users and not self.regions
-        torch.overrides.has_torch_function = _has_other_function if hide else _has_torch_function
+        has_function: Any = _has_other_function if hide else _has_torch_function
+        torch.overrides.has_torch_function = has_function
 
 
 _thread = _Thread()

@@ -95,5 +95,6 @@ def _names(code: CodeType) -> Iterable[str]:
 
 def _family(base: type) -> Iterable[type]:
     yield base
-    for subclass in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
         yield from _family(subclass)

@@ -60,7 +60,7 @@ class NodeReader:
         self._hooks = []
         if isinstance(node, BackwardCFunction):
             self._read_function(node, slots)
-        elif built_in := _layout(type(node)).slots:
+        elif built_in := _layout(node.__class__).slots:
             for name, attribute in built_in:
                 self._read_attribute(node, name, attribute, slots)
         else:
@@ -71,7 +71,7 @@ class NodeReader:
         if isinstance(node, BackwardCFunction):
             fields = vars(node).items()
             return {name: plain(value) for name, value in fields if _is_setting(name, value)}
-        _, names, get_values = _layout(type(node))
+        _, names, get_values = _layout(node.__class__)
         if get_values is None:
             return _NO_VALUES
         try:

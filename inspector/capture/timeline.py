@@ -56,7 +56,7 @@ class History:
             # An allocation between nodes belongs to the step before it.
             previous, node = step, nodes.get(change.number, step[1])
             step = "forward" if is_forward else "backward", node
-            moment = Moment(*step, **alive)
+            moment = Moment(*step, alive["activations"], alive["gradients"], alive["temporaries"])
             if step != previous or not moments:
                 moments.append(moment)
             elif moment.nbytes > moments[-1].nbytes:

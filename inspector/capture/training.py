@@ -45,7 +45,7 @@ class Trainer:
     def fixed(self, make_optimizer: MakeOptimizer) -> Fixed:
         parameters = list({p: None for module in self._modules for p in module.parameters()})
         buffers = {b: None for module in self._modules for b in module.buffers()}
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        trained: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         optimizer_bytes = self._optimizer_bytes(make_optimizer, trained) if trained else (0, 0)
         return Fixed(own_bytes([*parameters, *buffers]), own_bytes(trained), *optimizer_bytes)
 

@@ -1,4 +1,4 @@
-"""Capture against CUDA's own allocator, which rounds each block up to 512 bytes."""
+"""Capture against CUDA's allocator. Imports no renderer, so that a bare GPU machine runs it."""
 
 import gc
 
@@ -8,8 +8,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import inspector
 from inspector import examples
+from inspector.capture.estimating import capture_estimate
+from inspector.capture.run import capture_call
+from inspector.capture.step import capture_step
+from inspector.graph.totals import activation_bytes, bytes_by_device, peak
 from tests.support.programs import PROGRAMS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore")]
@@ -25,13 +28,13 @@ def assert_exact(function, *arguments):
     start = requested()
     loss = function(*arguments).float() + 0
     expected = requested() - start - loss.nbytes
-    report = inspector.inspect(function, *arguments)
-    assert report.bytes_by_device.get("cuda:0", 0) == expected
-    return report
+    graph = capture_call(function, arguments, {})
+    assert bytes_by_device(graph).get("cuda:0", 0) == expected
+    return graph
 
 
-def names(report):
-    return {node.name for node in report.nodes}
+def names(graph):
+    return {node.name for node in graph.nodes}
 
 
 def on_gpu(build):
@@ -47,8 +50,8 @@ def test_programs(name):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(dtype):
     model, tokens = on_gpu(examples.gpt)
-    report = assert_exact(torch.autocast("cuda", dtype)(lambda tokens: model(tokens)), tokens)
-    assert f"torch.{report.environment['autocast']}" == str(dtype)
+    graph = assert_exact(torch.autocast("cuda", dtype)(lambda tokens: model(tokens)), tokens)
+    assert f"torch.{graph.environment['autocast']}" == str(dtype)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +59,8 @@ def test_autocast(dtype):
 )
 def test_cudnn_selects_the_batch_norm_node(enabled, node):
     with torch.backends.cudnn.flags(enabled=enabled):
-        report = assert_exact(*on_gpu(examples.cnn))
-    assert node in names(report) and report.environment["cudnn"] is enabled
+        graph = assert_exact(*on_gpu(examples.cnn))
+    assert node in names(graph) and graph.environment["cudnn"] is enabled
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def test_attention(backend):
 
 def test_dropout_keeps_a_byte_an_element():
     x = torch.randn(1024, device="cuda", requires_grad=True)
-    assert assert_exact(lambda x: F.dropout(x).sum(), x).activation_bytes == 1024
+    assert activation_bytes(assert_exact(lambda x: F.dropout(x).sum(), x)) == 1024
 
 
 def test_offloaded_copies_are_counted_on_the_host_alone():
@@ -79,8 +82,8 @@ def test_offloaded_copies_are_counted_on_the_host_alone():
         with torch.autograd.graph.save_on_cpu():
             return x.exp().sum()
 
-    report = assert_exact(run, torch.randn(1024, device="cuda", requires_grad=True))
-    assert (report.activation_bytes, report.bytes_by_device) == (0, {"cpu": 4096})
+    graph = assert_exact(run, torch.randn(1024, device="cuda", requires_grad=True))
+    assert (activation_bytes(graph), bytes_by_device(graph)) == (0, {"cpu": 4096})
 
 
 @pytest.mark.parametrize("build", [examples.gpt, examples.cnn])
@@ -88,17 +91,17 @@ def test_the_peak(build):
     model, *inputs = on_gpu(build)
     model(*inputs).backward()
     model.zero_grad()
-    report = inspector.profile(model, *inputs)
+    graph = capture_step(model, tuple(inputs), {})
     torch.cuda.reset_peak_memory_stats()
     start = torch.cuda.memory_allocated()
     model(*inputs).backward()
-    assert report.peak_bytes == pytest.approx(torch.cuda.max_memory_allocated() - start, rel=0.02)
+    assert peak(graph).nbytes == pytest.approx(torch.cuda.max_memory_allocated() - start, rel=0.02)
 
 
 def test_an_estimate():
     model, tokens = on_gpu(examples.gpt)
-    expected = assert_exact(model, tokens).activation_bytes
-    assert inspector.estimate(model, tokens).activation_bytes == pytest.approx(expected, rel=0.01)
+    expected = activation_bytes(assert_exact(model, tokens))
+    assert activation_bytes(capture_estimate(model, (tokens,), {})) == pytest.approx(expected, rel=0.01)
 
 
 def test_nothing_waits_for_the_device_and_its_generator_is_restored():
@@ -106,7 +109,7 @@ def test_nothing_waits_for_the_device_and_its_generator_is_restored():
     x, state = torch.ones(4, 8, device="cuda"), torch.cuda.get_rng_state()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        inspector.inspect(model, x)
+        capture_call(model, (x,), {})
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(torch.cuda.get_rng_state(), state)

@@ -78,7 +78,7 @@ def check(spread, mesh):
         local = graph_bytes(lambda: first.module(x).sum())
     assert report.activation_bytes == local, (spread, report.activation_bytes, local)
     assert all(parameter.reached for parameter in report.graph.parameters)
-    assert not report.problems
+    assert not report.problems, report.problems
 
 
 if __name__ == "__main__":
