@@ -36,6 +36,7 @@ SHAPE_ONLY: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(sorted(_READING_ONLY_THE_SHAPE_OF_SELF), ("self",)),
     "IndexAddBackward0": ("source",),
     "IndexCopyBackward0": ("source",),
+    "PutBackward0": ("source",),
     "ComplexBackward0": ("real", "imag"),
 }
 """Slots whose values no derivative of any order reads. Their sizes, dtype and strides do matter."""

@@ -44,7 +44,7 @@ def shape_only_form(text: str, slots: Iterable[str]) -> str:
         for pattern, replacement in (
             # torch saves whatever argument a formula spells, even as the name of a function.
             (rf"at::{slot}\(grad\)", f"at::view_as_real(grad).select(-1, {int(slot == 'imag')})"),
-            (rf"expand_as\({slot}\)", f"expand_symint({slot}.sym_sizes())"),
+            (rf"(expand|reshape)_as\({slot}\)", rf"\1_symint({slot}.sym_sizes())"),
             (rf"\b{slot}\.sym_size\((\w+\.back\(\))\)", rf"{slot}.sym_sizes()[\1]"),
             (rf"(?<=, ){slot}(?=[,)])", f"zeros_like({slot})"),
         ):

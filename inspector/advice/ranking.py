@@ -18,7 +18,7 @@ _SAME_PEAK = "Backward rebuilds it before it has freed much else, so the peak ma
 _BY_EFFECT = {"identical": 1.0, "rounding": 0.95, "changes-training": 0.1}
 
 
-class _Offer(NamedTuple):
+class Offer(NamedTuple):
     advice: Advice
     rewrites: list[Rewrite]
     """Those of the edit that frees most come first."""
@@ -28,9 +28,29 @@ class _Offer(NamedTuple):
     def worth(self) -> float:
         return self.nbytes * self.advice.worth * _BY_EFFECT[self.advice.effect]
 
+    def suggestion(self) -> Suggestion:
+        advice, rewrites, nbytes = self
+        in_order = sorted(rewrites, key=lambda rewrite: rewrite.node.id)
+        wraps = tuple(dict.fromkeys(rewrite.wraps for rewrite in in_order if rewrite.wraps))
+        involved = [node for rewrite in in_order for node in rewrite.involves or [rewrite.node]]
+        return Suggestion(
+            rule=advice.rule,
+            title=advice.title,
+            why=advice.why,
+            bytes_freed=nbytes,
+            effect=advice.effect,
+            code=places(involved) + advice.code.strip(),
+            nodes=tuple(sorted({node for rewrite in rewrites for node, _ in rewrite.releases})),
+            source=rewrites[0].node.source,
+            formula=advice.formula,
+            better_formula=advice.better_formula,
+            only_on=advice.only_on,
+            slim_rule=advice.slim_rule,
+            wraps=wraps,
+        )
 
-def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> tuple[tuple[Suggestion, ...], int]:
-    """The suggestions, and the bytes that they free together."""
+
+def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> list[Offer]:
     least = _TRIVIAL * activation_bytes(scene.graph)
     offers = [
         offer
@@ -39,11 +59,10 @@ def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> tuple[tuple[Suggestio
         # A tensor kept for its shape alone is a defect at any size.
         if offer.worth >= least or offer.advice.better_formula
     ]
-    offers = _distinct(scene, sorted(offers, key=lambda offer: -offer.worth))
-    return tuple(map(_suggestion, offers)), _together(scene, offers)
+    return _distinct(scene, sorted(offers, key=lambda offer: -offer.worth))
 
 
-def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[_Offer]:
+def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[Offer]:
     """Each slot goes to the first of the alternatives that makes it pay."""
     taken = Ledger(scene)
     for rule in alternatives:
@@ -59,7 +78,7 @@ def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[_Offer]:
                     continue
                 advice = advice._replace(why=f"{advice.why} {_SAME_PEAK}", worth=advice.worth / 2)
             taken.apply(rewrites)
-            yield _Offer(advice, rewrites, nbytes)
+            yield Offer(advice, rewrites, nbytes)
 
 
 def _lowers_peak(scene: Scene, rewrites: list[Rewrite], nbytes: int) -> bool:
@@ -69,9 +88,9 @@ def _lowers_peak(scene: Scene, rewrites: list[Rewrite], nbytes: int) -> bool:
     return nbytes - Ledger(scene).gain([last]) + later >= nbytes / 4
 
 
-def _distinct(scene: Scene, offers: list[_Offer]) -> list[_Offer]:
+def _distinct(scene: Scene, offers: list[Offer]) -> list[Offer]:
     """Without those that cost time to free mostly what a better one frees."""
-    distinct: list[_Offer] = []
+    distinct: list[Offer] = []
     freed_by: dict[int, list[int]] = defaultdict(list)
     for offer in offers:
         freed = Ledger(scene).freed(offer.rewrites)
@@ -107,7 +126,7 @@ def _paying(ledger: Ledger, edits: list[list[Rewrite]]) -> list[Rewrite]:
     return [rewrite for index in order if gains[index] > 0 for rewrite in edits[index]]
 
 
-def _together(scene: Scene, offers: list[_Offer]) -> int:
+def together(scene: Scene, offers: list[Offer]) -> int:
     """The gain of one plan that can be carried out: the largest first, each slot rewritten once."""
     ledger, total = Ledger(scene), 0
     for offer in sorted(offers, key=lambda offer: -offer.nbytes):
@@ -116,25 +135,3 @@ def _together(scene: Scene, offers: list[_Offer]) -> int:
             ledger.apply(rewrites)
             total += gain
     return total
-
-
-def _suggestion(offer: _Offer) -> Suggestion:
-    advice, rewrites, nbytes = offer
-    in_order = sorted(rewrites, key=lambda rewrite: rewrite.node.id)
-    wraps = tuple(dict.fromkeys(rewrite.wraps for rewrite in in_order if rewrite.wraps))
-    involved = [node for rewrite in in_order for node in rewrite.involves or [rewrite.node]]
-    return Suggestion(
-        rule=advice.rule,
-        title=advice.title,
-        why=advice.why,
-        bytes_freed=nbytes,
-        effect=advice.effect,
-        code=places(involved) + advice.code.strip(),
-        nodes=tuple(sorted({node for rewrite in rewrites for node, _ in rewrite.releases})),
-        source=rewrites[0].node.source,
-        formula=advice.formula,
-        better_formula=advice.better_formula,
-        only_on=advice.only_on,
-        slim_rule=advice.slim_rule,
-        wraps=wraps,
-    )

@@ -50,3 +50,5 @@ class Findings(Record, frozen=True):
     """What the suggestions free together, counting overlaps once. None that changes training."""
     formulas: dict[str, str]
     """Backward formulas by node name."""
+    slim_bytes_freed: int = 0
+    """The same as `bytes_freed`, for the suggestions that `inspector.slim` covers."""
