@@ -28,9 +28,6 @@ _LAUNCHERS = ("inspector.capture.script", "runpy")
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-            # A name that the terminal's encoding lacks is spelled out.
-            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except InspectorError as error:
@@ -227,4 +224,6 @@ def _save(result: Displayable, paths: Iterable[str | Path]) -> None:
 def _print(content: RenderableType) -> None:
     from inspector.render.text import write
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that its encoding lacks.
     write(content, sys.stdout)

@@ -93,10 +93,6 @@ class _Shown:
     def __init__(self, markup: str, plain: str) -> None:
         self._markup, self._plain = markup, plain
 
-    def to_rich(self, full: bool = False) -> RenderableType:
-        """What a terminal shows. In full, it has longer tables and the code of each suggestion."""
-        return text.renderable(self._outline(_FULL_ROWS if full else _SCREEN_ROWS), full)
-
     def __repr__(self) -> str:
         return self._plain
 

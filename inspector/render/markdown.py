@@ -58,13 +58,13 @@ def _suggestion(suggestion: Suggestion) -> Iterator[str]:
 
 def _table(table: Table) -> str:
     writers: dict[Style, Callable[[str], str]] = {"number": str, "code": _code, "prose": _prose}
-    styles = table.columns.values()
+    styles = table.styles
     rule = ["---:" if style == "number" else "---" for style in styles]
     rows = [
         [writers[style](cell) for style, cell in zip(styles, row, strict=True)]
         for row in table.rows
     ]
-    return "\n".join(map(_row, [table.columns, rule, *rows]))
+    return "\n".join(map(_row, [table.header, rule, *rows]))
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -79,7 +79,8 @@ def _word(word: str) -> str:
     if not _MARKUP.search(word):
         return word
     core = word.rstrip(".,:;")
-    return _code(core) + word[len(core) :]
+    is_quoted = re.fullmatch("`[^`]+`", core)
+    return (core if is_quoted else _code(core)) + word[len(core) :]
 
 
 def _code(text: str) -> str:

@@ -1,38 +1,42 @@
 """What a written report or diff says, in order, before the terminal or Markdown dresses it."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
-from inspector.graph.diff import Change, Difference
+from inspector.graph.diff import Difference
 from inspector.graph.findings import Findings, Problem, Suggestion
-from inspector.graph.kept import Kept, Tensor, kept
+from inspector.graph.kept import Kept, kept
 from inspector.graph.model import Graph, Record, Source
 from inspector.graph.sizes import format_bytes, format_change
+from inspector.render.grouping import Item, alike, delta_of, grouped, merged, pattern, what_changed
 from inspector.render.summary import Summary, summarize, summarize_difference
-from inspector.render.words import module_name, place, plural, shape_text, shorten
+from inspector.render.words import place, plural, shorten, tensor_text
 
-Item = TypeVar("Item")
 Style = Literal["number", "code", "prose"]
 
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 _LONGEST_CELL = 160
-_LINE: dict[str, Style] = {"Line": "code", "Code": "code"}
+_NUMBERS = ("Kept", "Share", "Count", "Change", "Frees")
+_PROSE = ("Effect", "Rewrite", "What")
 
 
 class Table(Record, frozen=True):
     title: str
-    columns: dict[str, Style]
+    header: Sequence[str]
     rows: list[list[str]]
     rest: str
     """What the rows leave out, if anything."""
 
+    @property
+    def styles(self) -> list[Style]:
+        return [
+            "number" if name in _NUMBERS else "prose" if name in _PROSE else "code"
+            for name in self.header
+        ]
+
 
 class Outline(Record, frozen=True):
     summary: Summary
-    tables: list[Table]
+    tables: Sequence[Table]
     details: Sequence[Table] = ()
     """Tables that a short report leaves out."""
     problems: Sequence[Problem] = ()
@@ -43,7 +47,7 @@ class Outline(Record, frozen=True):
 def of_report(graph: Graph, findings: Findings, limit: int) -> Outline:
     """`limit` is the most rows that a table has."""
     rows = kept(graph)
-    tables = [_modules(rows, limit), _suggestions(findings, limit), _lines(rows, limit)]
+    tables = _modules(rows, limit), _suggestions(findings, limit), _lines(rows, limit)
     return Outline(
         summarize(graph, findings),
         [table for table in tables if table.rows],
@@ -55,168 +59,109 @@ def of_report(graph: Graph, findings: Findings, limit: int) -> Outline:
 
 
 def of_difference(difference: Difference, limit: int) -> Outline:
-    def table(
-        title: str,
-        columns: dict[str, Style],
-        sums: Mapping[Item, int],
-        cells: Callable[[Item], Iterable[str]],
-    ) -> Table:
-        return _ranked(title, {"Change": "number", **columns}, sums, cells, limit, format_change)
-
-    groups = alike(difference.changes)
-    by_line = difference.by_line
-    tables = [
-        table(
+    tensors = [(delta_of(changes), changes) for changes in alike(difference.changes)]
+    by_module = difference.by_module
+    repeats = grouped(by_module, lambda path: (pattern(path), by_module[path]))
+    modules = [(len(paths) * by_module[paths[0]], paths) for paths in repeats]
+    lines = [(delta, source) for source, delta in difference.by_line.items()]
+    ops = [(delta, op) for op, delta in difference.by_op.items()]
+    tables = (
+        _ranked(
             "Tensors",
-            {"Module": "code", "Op": "code", "What": "prose"},
-            {changes: sum(change.delta_bytes for change in changes) for changes in groups},
-            lambda changes: (modules_of(changes), changes[0].op, what_changed(changes)),
+            ("Change", "Module", "Op", "What"),
+            tensors,
+            lambda group: (merged(each.module for each in group), group[0].op, what_changed(group)),
+            limit,
         ),
-        table("By module", {"Module": "code"}, difference.by_module, lambda m: [module_name(m)]),
-        table("By line", _LINE, by_line if any(by_line) else {}, _line_cells),
-        table("By op", {"Op": "code"}, difference.by_op, lambda op: [op]),
-    ]
+        _ranked("By module", ("Change", "Module"), modules, lambda paths: [merged(paths)], limit),
+        _by_line("Change", lines, limit),
+        _ranked("By op", ("Change", "Op"), ops, lambda op: [op], limit),
+    )
     return Outline(summarize_difference(difference), [table for table in tables if table.rows])
-
-
-def what_changed(changes: Sequence[Change]) -> str:
-    """ "12 appeared: result, 8x128 float32", for changes that are alike."""
-    first, count = changes[0], sum(change.count for change in changes)
-    sizes = " to ".join(_tensor(tensor) for tensor in (first.before, first.after) if tensor)
-    return f"{count:,} {first.kind}: {first.name}, {sizes}"
-
-
-def modules_of(rows: Iterable[Change | Kept]) -> str:
-    """ "h.*.mlp.0 (x12)" for paths that differ only in their numbers."""
-    paths = {row.module for row in rows}
-    levels = zip(*(path.split(".") for path in paths), strict=True)
-    merged = ".".join(names[0] if len(set(names)) == 1 else "*" for names in levels)
-    return module_name(merged) + (f" (x{len(paths):,})" if len(paths) > 1 else "")
-
-
-def alike(changes: Iterable[Change]) -> list[tuple[Change, ...]]:
-    """Groups of changes that differ only in the numbers of their modules."""
-    groups = defaultdict(list)
-    for change in changes:
-        tensors = change.name, change.before, change.after
-        groups[_pattern(change.module), change.source, change.op, tensors].append(change)
-    return list(map(tuple, groups.values()))
-
-
-def _modules(rows: list[Kept], limit: int) -> Table:
-    """Numbered siblings that run the same ops are one row."""
-    by_path = defaultdict(list)
-    for row in rows:
-        by_path[row.module].append(row)
-    groups: dict[tuple[str, frozenset[str]], list[Kept]] = defaultdict(list)
-    for path, own in by_path.items():
-        # Code outside any module has nothing but its ops to tell it apart.
-        for part in [own] if path else _split_by_op(own):
-            groups[_pattern(path), frozenset(row.op for row in part)] += part
-    sums = {key: sum(row.tensor.nbytes for row in group) for key, group in groups.items()}
-    total = sum(sums.values()) or 1
-    return _ranked(
-        "Where",
-        {"Kept": "number", "Share": "number", "Module": "code", "Ops": "code"},
-        sums,
-        lambda key: (f"{sums[key] / total:.0%}", modules_of(groups[key]), _ops(groups[key])),
-        limit,
-        format_bytes,
-    )
-
-
-def _split_by_op(rows: list[Kept]) -> Iterable[list[Kept]]:
-    parts = defaultdict(list)
-    for row in rows:
-        parts[row.op].append(row)
-    return parts.values()
-
-
-def _ops(rows: list[Kept]) -> str:
-    sums: Counter[str] = Counter()
-    for row in rows:
-        sums[row.op] += row.tensor.nbytes
-    return ", ".join([op for op, _ in sums.most_common(3)] + ["..."] * (len(sums) > 3))
-
-
-def _lines(rows: list[Kept], limit: int) -> Table:
-    sums: Counter[Source | None] = Counter()
-    for row in rows:
-        sums[row.source] += row.tensor.nbytes
-    columns: dict[str, Style] = {"Kept": "number", **_LINE}
-    return _ranked("By line", columns, sums if any(sums) else {}, _line_cells, limit, format_bytes)
-
-
-def _tensors(rows: list[Kept], limit: int) -> Table:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[_pattern(row.module), row.source, row.op, row.name, row.tensor].append(row)
-
-    def cells(group: list[Kept]) -> tuple[str, ...]:
-        row = group[0]
-        tensor = f"{row.name}, {_tensor(row.tensor)}"
-        return f"{len(group):,}", tensor, row.op, modules_of(group), _short_place(row.source)
-
-    columns: dict[str, Style] = {"Kept": "number", "Count": "number", "Tensor": "code"}
-    return _ranked(
-        "Tensors",
-        columns | {"Op": "code", "Module": "code", "Line": "code"},
-        {key: len(group) * group[0].tensor.nbytes for key, group in groups.items()},
-        lambda key: cells(groups[key]),
-        limit,
-        format_bytes,
-    )
-
-
-def _suggestions(findings: Findings, limit: int) -> Table:
-    rows = [
-        [format_bytes(each.bytes_freed), each.effect, title_of(each), _short_place(each.source)]
-        for each in findings.suggestions[:limit]
-    ]
-    rest = len(findings.suggestions[limit:])
-    return Table(
-        "What to do",
-        {"Frees": "number", "Effect": "prose", "Rewrite": "prose", "Line": "code"},
-        [[shorten(cell, _LONGEST_CELL) for cell in row] for row in rows],
-        f"and {plural(rest, 'more suggestion')}" if rest else "",
-    )
 
 
 def title_of(suggestion: Suggestion) -> str:
     return suggestion.title + (f" (on {suggestion.only_on} only)" if suggestion.only_on else "")
 
 
+def _modules(rows: list[Kept], limit: int) -> Table:
+    """Numbered siblings that run the same ops are one row. The top module has one for each op."""
+    own = grouped(rows, lambda row: (row.module, row.module or row.op))
+    siblings = grouped(own, lambda g: (pattern(g[0].module), frozenset(row.op for row in g)))
+    groups = [[row for group in each for row in group] for each in siblings]
+    total = _nbytes(rows) or 1
+
+    def cells(group: list[Kept]) -> tuple[str, str, str]:
+        by_op = sorted(grouped(group, lambda row: row.op), key=_nbytes, reverse=True)
+        ops = [each[0].op for each in by_op[:3]] + ["..."] * (len(by_op) > 3)
+        return f"{_nbytes(group) / total:.0%}", merged(row.module for row in group), ", ".join(ops)
+
+    return _ranked("Where", ("Kept", "Share", "Module", "Ops"), _sized(groups), cells, limit)
+
+
+def _lines(rows: list[Kept], limit: int) -> Table:
+    groups = _sized(grouped(rows, lambda row: row.source))
+    return _by_line("Kept", [(nbytes, group[0].source) for nbytes, group in groups], limit)
+
+
+def _tensors(rows: list[Kept], limit: int) -> Table:
+    def cells(group: list[Kept]) -> tuple[str, ...]:
+        row, modules = group[0], merged(row.module for row in group)
+        tensor = f"{row.name}, {tensor_text(row.tensor)}"
+        return f"{len(group):,}", tensor, row.op, modules, _short_place(row.source)
+
+    groups = grouped(rows, lambda r: (pattern(r.module), r.source, r.op, r.name, r.tensor))
+    header = "Kept", "Count", "Tensor", "Op", "Module", "Line"
+    return _ranked("Tensors", header, _sized(groups), cells, limit)
+
+
+def _suggestions(findings: Findings, limit: int) -> Table:
+    rows = [
+        (format_bytes(each.bytes_freed), each.effect, title_of(each), _short_place(each.source))
+        for each in findings.suggestions[:limit]
+    ]
+    rest = len(findings.suggestions[limit:])
+    note = f"and {plural(rest, 'more suggestion')}" if rest else ""
+    return Table("What to do", ("Frees", "Effect", "Rewrite", "Line"), _shortened(rows), note)
+
+
+def _by_line(figure: str, lines: list[tuple[int, Source | None]], limit: int) -> Table:
+    return _ranked(
+        "By line",
+        (figure, "Line", "Code"),
+        lines if any(source for _, source in lines) else [],
+        lambda source: (_short_place(source), source.text) if source else ("(no line)", ""),
+        limit,
+    )
+
+
 def _ranked(
     title: str,
-    columns: dict[str, Style],
-    sums: Mapping[Item, int],
+    header: Sequence[str],
+    sized: Iterable[tuple[int, Item]],
     cells: Callable[[Item], Iterable[str]],
     limit: int,
-    size: Callable[[int], str],
 ) -> Table:
-    """The largest sums, each followed by its cells."""
-    order = sorted(sums, key=lambda item: -abs(sums[item]))
-    rows = [
-        [size(sums[item]), *(shorten(cell, _LONGEST_CELL) for cell in cells(item))]
-        for item in order[:limit]
-    ]
-    rest = [sums[item] for item in order[limit:]]
+    """The largest sizes, each followed by its item's cells."""
+    size = format_change if header[0] == "Change" else format_bytes
+    order = sorted(sized, key=lambda pair: -abs(pair[0]))
+    rows = [(size(nbytes), *cells(item)) for nbytes, item in order[:limit]]
+    rest = [nbytes for nbytes, _ in order[limit:]]
     note = f"and {size(sum(rest))} in {plural(len(rest), 'more row')}" if rest else ""
-    return Table(title, columns, rows, note)
+    return Table(title, header, _shortened(rows), note)
 
 
-def _line_cells(source: Source | None) -> tuple[str, str]:
-    return (_short_place(source), source.text) if source else ("(no line)", "")
+def _sized(groups: list[list[Kept]]) -> list[tuple[int, list[Kept]]]:
+    return [(_nbytes(group), group) for group in groups]
+
+
+def _nbytes(rows: list[Kept]) -> int:
+    return sum(row.tensor.nbytes for row in rows)
+
+
+def _shortened(rows: Iterable[Iterable[str]]) -> list[list[str]]:
+    return [[shorten(cell, _LONGEST_CELL) for cell in row] for row in rows]
 
 
 def _short_place(source: Source | None) -> str:
     return place(source).rpartition("/")[2]
-
-
-@lru_cache(maxsize=4096)
-def _pattern(path: str) -> str:
-    return _INDEX.sub("*", path)
-
-
-def _tensor(tensor: Tensor) -> str:
-    return f"{shape_text(tensor.shape)} {tensor.dtype}"

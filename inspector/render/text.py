@@ -86,7 +86,7 @@ def _table(table: Table) -> RichTable:
         Column(name, justify="right", no_wrap=True)
         if style == "number"
         else Column(name, style="cyan" if style == "code" else "", overflow="fold")
-        for name, style in table.columns.items()
+        for name, style in zip(table.header, table.styles, strict=True)
     ]
     grid = RichTable(*columns, box=None, pad_edge=False, header_style="dim")
     for row in table.rows:

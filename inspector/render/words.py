@@ -2,6 +2,7 @@
 
 import re
 
+from inspector.graph.kept import Tensor
 from inspector.graph.model import Shape, Source
 
 # What would move a cursor, reorder a line or make XML invalid.
@@ -29,8 +30,12 @@ def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+def tensor_text(tensor: Tensor) -> str:
+    return f"{shape_text(tensor.shape)} {tensor.dtype}"
+
+
 def place(source: Source | None) -> str:
-    return f"{source.file}:{source.line}" if source else ""
+    return str(source) if source else ""
 
 
 def module_name(path: str) -> str:

@@ -106,5 +106,7 @@ def test_torch_is_not_imported(arguments):
 
 
 def test_a_terminal_without_unicode_gets_escapes():
-    output = python("-m", "inspector", "show", "new.json", PYTHONIOENCODING="ascii").stdout
+    output = python(
+        "-m", "inspector", "show", "new.json", PYTHONIOENCODING="ascii:surrogateescape"
+    ).stdout
     assert r"\u6a21\u578b" in output

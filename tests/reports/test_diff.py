@@ -202,6 +202,25 @@ def test_the_gate_passes_at_its_limit_and_names_the_cause_above_it():
             result.fail_above(limit)
 
 
+def test_the_gate_does_not_blame_a_swap_of_equal_size():
+    def model(act, *more):
+        tail = nn.Sequential(nn.AvgPool1d(4), *more)
+        return inspector.inspect(nn.Sequential(OrderedDict(act=act, tail=tail)), leaf(8, 16))
+
+    result = inspector.diff(model(nn.Tanh()), model(nn.Sigmoid(), nn.ReLU()))
+    with pytest.raises(AssertionError, match=r"is relu in tail\.1 "):
+        result.fail_above(0)
+
+
+def test_repeated_blocks_are_one_row():
+    def stack(batch):
+        layers = (nn.Tanh() if index in (0, 2) else nn.Sigmoid() for index in range(9))
+        return of_layers(*layers, batch=batch)
+
+    text = str(inspector.diff(stack(8), stack(16)))
+    assert all(modules in text for modules in ("{0,2}", "{1,3,...,8}", "{0-8}"))
+
+
 def test_the_gate_refuses_a_report_that_would_pass_by_accident():
     loss = leaf(8, 16).exp().sum()
     before = inspector.inspect(loss)

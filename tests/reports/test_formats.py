@@ -25,7 +25,7 @@ def test_the_first_screen_says_how_much_where_and_what_to_do(report, monkeypatch
     assert lines[0].startswith(f"GPT: {format_bytes(report.activation_bytes)} kept for backward")
     screen = "\n".join(lines[:24])
     assert f"Peak {format_bytes(report.peak_bytes)}" in screen
-    assert "blocks.*.attn (x3)" in screen
+    assert "blocks.{0-2}.attn" in screen
     assert format_bytes(report.suggestions[0].bytes_freed) in screen.partition("What to do")[2]
     assert max(map(len, lines)) <= 100
 

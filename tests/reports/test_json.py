@@ -2,7 +2,6 @@ import json
 import re
 from pathlib import Path
 
-import jsonschema
 import msgspec
 import pytest
 import torch
@@ -103,6 +102,7 @@ def test_the_sample_of_version_1_loads(tmp_path):
 
 
 def test_files_follow_the_schema(report, tmp_path):
+    jsonschema = pytest.importorskip("jsonschema")
     validator = jsonschema.Draft202012Validator(json_format.schema())
     validator.validate(sample())
     validator.validate(json.loads(report.save(tmp_path / "step.json").read_bytes()))
