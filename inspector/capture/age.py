@@ -13,9 +13,10 @@ from torch import Tensor
 from inspector.capture.ledger import Note, Origin
 from inspector.capture.notes import Notes
 from inspector.capture.tensors import base_of, parts
-from inspector.capture.walk import Entry, Walk
+from inspector.capture.walk import Walk
 
 _WITNESS = "inspector.witness"
+_UNSEEN = (Origin.OPERAND, Origin.SAVED)
 
 
 def admit(notes: Notes, tensors: Iterable[Tensor]) -> None:
@@ -42,28 +43,22 @@ class LifetimeTest:
     graph was not. Create this while the graph is alive, and call `settle` after letting it go."""
 
     def __init__(self, walk: Walk) -> None:
-        self._doubts: dict[int, tuple[Note, list[ReferenceType[_Witness]]]] = {}
-        for entry in walk.entries:
-            for held in entry.held:
-                producer = None if held.producer is None else walk.entries[held.producer]
-                if held.note and _is_doubtful(held.note, producer):
-                    witness = walk.nodes[entry.id].metadata.setdefault(_WITNESS, _Witness())
-                    self._doubts.setdefault(held.note.id, (held.note, []))[1].append(ref(witness))
+        self._doubts: dict[Note, list[ReferenceType[_Witness]]] = {}
+        for note, slots in walk.slots.items():
+            if note.origin in _UNSEEN and not note.is_parameter:
+                for held in slots:
+                    if held.producer is None or walk.entries[held.producer].call is None:
+                        witness = walk.nodes[held.node].metadata.setdefault(_WITNESS, _Witness())
+                        self._doubts.setdefault(note, []).append(ref(witness))
 
     def settle(self) -> None:
-        if any(n.origin is Origin.OPERAND and _any_alive(w) for n, w in self._doubts.values()):
+        if any(n.origin is Origin.OPERAND and _any_alive(w) for n, w in self._doubts.items()):
             gc.collect()  # The graph may be part of a cycle.
-        for note, witnesses in self._doubts.values():
+        for note, witnesses in self._doubts.items():
             if note.memory() is None:
                 note.origin = Origin.SAVED
             elif not _any_alive(witnesses):
                 note.origin = Origin.BEFORE
-
-
-def _is_doubtful(note: Note, producer: Entry | None) -> bool:
-    if note.origin not in (Origin.OPERAND, Origin.SAVED) or note.is_parameter:
-        return False
-    return producer is None or producer.call is None
 
 
 def _any_alive(witnesses: list[ReferenceType[_Witness]]) -> bool:

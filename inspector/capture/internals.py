@@ -76,8 +76,7 @@ def without_transforms(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def is_autocasting() -> bool:
-    return torch._C._is_any_autocast_enabled()
+is_autocasting: Callable[[], bool] = torch._C._is_any_autocast_enabled
 
 
 def is_in_backward() -> bool:

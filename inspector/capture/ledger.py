@@ -7,8 +7,9 @@ from weakref import ReferenceType, ref
 import msgspec
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from inspector.capture.tensors import Memory, base_of, parts
+from inspector.capture.tensors import Memory, parts
 
 
 class Origin(enum.Enum):
@@ -42,53 +43,60 @@ class Note(msgspec.Struct, gc=False, eq=False):
 class Ledger:
     def __init__(self) -> None:
         self.notes: list[Note] = []
-        self._by_memory: dict[int, Note] = {}
-        self._older: dict[int, ReferenceType[Memory]] = {}
+        # Weak references are equal only while their storage lives, so an address can be reused.
+        self._by_memory: dict[ReferenceType[Memory], Note] = {}
+        self._older: set[ReferenceType[Memory]] = set()
 
     def admit(self, memories: Iterable[Memory]) -> None:
         """Remember that these were there before the run. They get a note only if it uses them."""
-        self._older.update((id(memory), ref(memory)) for memory in memories)
-
-    def find(self, memory: Memory) -> Note | None:
-        note = self._by_memory.get(id(memory))
-        return note if note is not None and note.memory() is memory else None
+        self._older.update(map(ref, memories))
 
     def find_all(self, tensor: Tensor) -> list[Note]:
-        return [note for _, _, memory in parts(tensor) if (note := self.find(memory))]
+        notes = (self._by_memory.get(ref(memory)) for _, _, memory in parts(tensor))
+        return [note for note in notes if note is not None]
 
     def ids(
         self, tensors: Iterable[Tensor], origin: Origin, call: int | None = None
     ) -> tuple[int, ...]:
-        return tuple(
-            [
-                self.note(part, memory, origin, call).id
-                for tensor in tensors
-                for _, part, memory in parts(tensor)
-            ]
-        )
+        ids = []
+        for tensor in tensors:
+            try:
+                note = self._by_memory.get(ref(tensor.untyped_storage()))
+            except RuntimeError:
+                note = None
+            if note is not None:
+                ids.append(note.id)
+            else:
+                for _, part, memory in parts(tensor):
+                    ids.append(self.note(part, memory, origin, call).id)
+        return tuple(ids)
 
     def note(self, tensor: Tensor, memory: Memory, origin: Origin, call: int | None = None) -> Note:
         """The note on this memory. The other arguments count only when it is first seen."""
-        note = self._by_memory.get(id(memory))
-        if note is not None and note.memory() is memory:
+        reference = ref(memory)
+        note = self._by_memory.get(reference)
+        if note is not None:
+            note.nbytes = memory.nbytes()
             return note
-        older = self._older.get(id(memory))
         # Storages that borrow their memory, from NumPy or a file, cannot be resized.
-        if (older is not None and older() is memory) or not memory.resizable():
+        if reference in self._older or not memory.resizable():
             origin, call = Origin.BEFORE, None
-        base = base_of(tensor)
-        whole = base if base.layout is tensor.layout and not base.is_nested else tensor
-        note = Note(
+        base = tensor._base
+        if base is None:
+            base = whole = tensor
+        else:
+            whole = base if base.layout is tensor.layout and not base.is_nested else tensor
+        kind = type(base)
+        note = self._by_memory[reference] = Note(
             len(self.notes),
-            ref(memory),
+            reference,
             origin,
             memory.nbytes(),
             tensor.device,
             tuple(whole.shape),
             whole.dtype,
-            isinstance(base, torch.nn.Parameter),
+            kind is not Tensor and (kind is Parameter or isinstance(base, Parameter)),
             call,
         )
         self.notes.append(note)
-        self._by_memory[id(memory)] = note
         return note

@@ -66,11 +66,14 @@ class Notes:
         self._starts.append(start)
         self._ends.append(end)
 
-    def call_of(self, number: int, name: str) -> Call | None:
-        """The call that made a node, if it was seen."""
-        index = bisect_right(self._ends, number)
-        if index == len(self._ends) or number < self.first_number:
-            return None
-        call = self.calls[index]
-        # A custom Function is noticed at its first op, by when its node exists.
-        return call if self._starts[index] <= number or name == f"{call.op}Backward" else None
+    def calls_of(self, numbers: list[int], name: str) -> list[Call | None]:
+        """The call that made each of these nodes of one class, where it was seen."""
+        found: list[Call | None] = [None] * len(numbers)
+        calls, starts, ends, first = self.calls, self._starts, self._ends, self.first_number
+        for place, number in enumerate(numbers if calls else ()):
+            if first <= number < ends[-1]:
+                index = bisect_right(ends, number)
+                # A custom Function is noticed at its first op, by when its node exists.
+                if starts[index] <= number or name == f"{calls[index].op}Backward":
+                    found[place] = calls[index]
+        return found

@@ -1,12 +1,13 @@
 """The function mode that watches a run. It only takes notes: the walk does the counting."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 from weakref import ref
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -24,8 +25,7 @@ from inspector.graph.model import Call, Value
 
 OnBackward = Callable[[tuple[Any, ...], bool], None]
 
-# These write to a slice of their operand, which torch records like any write to a view.
-_WRITING_TO_SLICES = ("setitem", "pad")
+_OPERAND, _RESULT = Origin.OPERAND, Origin.RESULT
 
 
 class Observer(QuietMode):
@@ -61,12 +61,14 @@ class Observer(QuietMode):
             scope = self._stack.locate(sys._getframe(1))
             operands, options = ops.split_arguments(op, args, kwargs)
             inputs = self._note_operands(operands)
-            self._note_settings(op, scope, operands, options)
-            if written := ops.written_tensors(op, args, kwargs):
-                self._guard_tensors(op, written)
-            if kwargs and self._guard and (generator := kwargs.get("generator")):
-                self._guard.keep_generator(generator)
-            if op.name in _WRITING_TO_SLICES or (written and written[0]._is_view()):
+            if op.picks_backend:
+                notes.environment.sample_flags(id(scope.source))
+            if operands and internals.is_autocasting():
+                self._note_autocast(operands[0], options)
+            written = ops.written_tensors(op, args, kwargs) if kwargs or op.writes else ()
+            if self._guard and (written or kwargs):
+                self._guard_operands(op, written, kwargs.get("generator"))
+            if op.writes_to_slices or (written and written[0]._is_view()):
                 watched = [] if view_writes.can_watch() and operands else None
         start = next_sequence_number()
         if watched is None:
@@ -76,18 +78,23 @@ class Observer(QuietMode):
                 result = func(*args, **kwargs)
         end = next_sequence_number()
         with unobserved():
-            results = ops.tensors_in(result) or written
-            if results:
-                call = len(notes.calls)
-                outputs = notes.ledger.ids(results, Origin.RESULT, call)
-                is_inplace = bool(written) and written[0] is results[0]
-                notes.add_call(
-                    Call(call, op.name, inputs, outputs, options, *scope, is_inplace), start, end
+            if results := ops.tensors_in(result) or written:
+                call = Call(
+                    len(notes.calls),
+                    op.name,
+                    inputs,
+                    notes.ledger.ids(results, _RESULT, len(notes.calls)),
+                    options,
+                    scope.source,
+                    scope.module_call,
+                    scope.within,
+                    written[0] is results[0] if written else False,
                 )
+                notes.add_call(call, start, end)
                 if written:
-                    self._note_writes(written, call)
+                    self._note_writes(written, call.id)
                 if watched is not None:
-                    notes.watched[call] = watched
+                    notes.watched[call.id] = watched
             elif op.name == "register_hook":
                 self._note_hook(*args, **kwargs)
         return result
@@ -113,7 +120,7 @@ class Observer(QuietMode):
     def _note_operands(self, tensors: Iterable[Tensor]) -> tuple[int, ...]:
         ledger = self._notes.ledger
         known = len(ledger.notes)
-        ids = ledger.ids(tensors, Origin.OPERAND)
+        ids = ledger.ids(tensors, _OPERAND)
         if len(ledger.notes) > known:
             for tensor in tensors:
                 self._note_history(tensor, known)
@@ -123,33 +130,29 @@ class Observer(QuietMode):
         """A new operand with a node from this run was made in it, though out of sight."""
         node = base_of(tensor).grad_fn
         if node is not None and self._notes.first_number <= node._sequence_nr():
-            call = self._notes.call_of(node._sequence_nr(), type(node).__name__)
+            (call,) = self._notes.calls_of([node._sequence_nr()], type(node).__name__)
             for note in self._notes.ledger.find_all(tensor):
-                if note.id >= known and note.origin is Origin.OPERAND:
-                    note.origin, note.call = Origin.RESULT, call.id if call else None
+                if note.id >= known and note.origin is _OPERAND:
+                    note.origin, note.call = _RESULT, call.id if call else None
 
-    def _note_settings(
-        self, op: ops.Op, scope: Scope, operands: list[Tensor], options: dict[str, Value]
-    ) -> None:
-        if op.picks_backend:
-            self._notes.environment.sample_flags(id(scope.source))
-        is_casting = operands and internals.is_autocasting()
-        if is_casting and (dtype := autocast_dtype(operands[0].device.type)):
+    def _note_autocast(self, operand: Tensor, options: dict[str, Value]) -> None:
+        if dtype := autocast_dtype(operand.device.type):
             options["autocast"] = dtype
             self._notes.environment.autocast.add(dtype)
 
-    def _guard_tensors(self, op: ops.Op, written: list[Tensor]) -> None:
-        if self._guard is None:
-            return
+    def _guard_operands(self, op: ops.Op, written: Sequence[Tensor], generator: Any) -> None:
+        assert self._guard
+        if generator is not None:
+            self._guard.keep_generator(generator)
         for tensor in written:
             notes = self._notes.ledger.find_all(tensor)
-            if any(note.origin is not Origin.RESULT for note in notes) and not _is_sharding():
+            if any(note.origin is not _RESULT for note in notes) and not _is_sharding():
                 self._guard.keep_tensor(tensor, may_be_rebound=op.name in ("data", "set_"))
 
-    def _note_writes(self, written: list[Tensor], call: int) -> None:
+    def _note_writes(self, written: Sequence[Tensor], call: int) -> None:
         for tensor in written:
             for _, part, memory in parts(tensor):
-                note = self._notes.ledger.note(part, memory, Origin.RESULT, call)
+                note = self._notes.ledger.note(part, memory, _RESULT, call)
                 if not part.is_inference():
                     note.writes = note.writes or []
                     note.writes.append((part._version, call))
@@ -177,7 +180,7 @@ class Observer(QuietMode):
         self, op: str, inputs: tuple[int, ...], scope: Scope, start: int, end: int
     ) -> int:
         """Add a call that did not pass through this mode."""
-        call = Call(len(self._notes.calls), op, inputs, (), {}, *scope)
+        call = Call(len(self._notes.calls), op, inputs, (), {}, *msgspec.structs.astuple(scope))
         self._notes.add_call(call, start, end)
         return call.id
 

@@ -1,12 +1,13 @@
 """What can be told about a torch function from its name, and about a call from its arguments."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor
 
-from inspector.capture.slots import plain
+from inspector.capture.attributes import plain
 from inspector.graph.model import Value
 
 # Most calls in a forward pass are these. They make nothing, so they need no note.
@@ -26,10 +27,13 @@ _SETTINGS = frozenset((bool, int, float, str, torch.dtype))
 _LONGEST_MIXED_SEQUENCE = 16
 
 
-class Op(NamedTuple):
+class Op(msgspec.Struct, frozen=True):
     name: str
     is_query: bool
-    writes_first_operand: bool
+    writes: bool
+    """It changes its first operand."""
+    writes_to_slices: bool
+    """It writes to a slice inside, which torch records like any write to a view."""
     picks_backend: bool
     """Backend flags can change what it saves."""
 
@@ -47,7 +51,8 @@ def describe(function: Any) -> Op:
         name,
         # `Tensor.grad` is a query, and `torch.autograd.grad` is not.
         is_query=name in _QUERIES and (is_attribute or name != "grad"),
-        writes_first_operand=is_setter or name.endswith("_") or name in _WRITING_OPERATORS,
+        writes=is_setter or name.endswith("_") or name in _WRITING_OPERATORS,
+        writes_to_slices=name in ("setitem", "pad"),
         picks_backend=any(part in name for part in _BACKEND_CHOICES),
     )
 
@@ -56,7 +61,7 @@ def tensors_in(value: Any) -> list[Tensor]:
     """The tensors in an argument or a result, which may be a sequence of them."""
     if isinstance(value, Tensor):
         return [value]
-    if not isinstance(value, tuple | list) or not value:
+    if not isinstance(value, (tuple, list)) or not value:
         return []
     if len(value) > _LONGEST_MIXED_SEQUENCE and not isinstance(value[0], Tensor):
         return []
@@ -64,7 +69,13 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def tensors_among(values: Iterable[Any]) -> list[Tensor]:
-    return [tensor for value in values for tensor in tensors_in(value)]
+    tensors = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif value is not None:
+            tensors += tensors_in(value)
+    return tensors
 
 
 def split_arguments(
@@ -73,7 +84,7 @@ def split_arguments(
     """A call's tensor operands, and its plain options."""
     tensors: list[Tensor] = []
     options: dict[str, Value] = {}
-    for key, value in (*enumerate(args), *kwargs.items()):
+    for key, value in (*enumerate(args), *kwargs.items()) if kwargs else enumerate(args):
         if isinstance(value, Tensor):
             tensors.append(value)
         elif type(value) not in _SETTINGS:
@@ -87,7 +98,7 @@ def written_tensors(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> li
     """The tensors that a call is about to change in place."""
     if kwargs.get("out") is not None:
         return tensors_in(kwargs["out"])
-    if op.writes_first_operand or kwargs.get("inplace"):
+    if op.writes or kwargs.get("inplace"):
         return tensors_in(args[0] if args else next(iter(kwargs.values()), None))
     if op.name in ("embedding", "embedding_bag") and kwargs.get("max_norm") is not None:
         return tensors_in(args[1])

@@ -55,8 +55,7 @@ class Recorder:
             return
         with collector_paused():
             walk = Walk(roots, self._notes)
-            held = {h.note.id: h.note for entry in walk.entries for h in entry.held if h.note}
-            nbytes = sum(note.nbytes for note in held.values() if self._settle(note))
+            nbytes = sum(note.nbytes for note in walk.slots if self._settle(note))
             if nbytes > self._nbytes:
                 graph = assemble(walk, self._notes, None, None)
                 self.graph = msgspec.structs.replace(graph, lingering=lingering(walk, self._notes))

@@ -125,7 +125,8 @@ class _StepObserver(Observer):
         if self._histories or not notes.calls or next_sequence_number() != self._next_number:
             return
         visits, calls = len(notes.visits), len(notes.calls)
-        _, visit, region = self._stack.locate(frame)
+        scope = self._stack.locate(frame)
+        visit, region = scope.module_call, scope.within
         while visit is not None and visit >= visits:
             visit = notes.visits[visit].scope.module_call
         if visit is None and (region is None or region >= calls):

@@ -1,220 +1,237 @@
-"""What one backward node keeps, read without unpacking a hook or rerunning a checkpoint."""
+"""What backward nodes keep, read without unpacking a hook or rerunning a checkpoint."""
 
-import math
 import re
 from collections.abc import Callable
-from functools import cache
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
+import msgspec
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from inspector.capture import compiled, internals
+from inspector.capture.attributes import saved_names
 from inspector.capture.internals import BackwardNode
+from inspector.capture.ledger import Ledger, Note, Origin
 from inspector.capture.search import search
-from inspector.capture.tensors import dtype_name
+from inspector.capture.tensors import dtype_name, parts
 from inspector.capture.view_writes import Kept, Watched
-from inspector.graph.model import Output, State, Value
+from inspector.graph.model import Shape, State
 
-Slot = tuple[str, State, Tensor | None, int | None]
-"""A name, a state, the tensor if there is one, and for a modified one the version saved."""
-
-SEARCH_LIMIT = 100_000
+_SEARCH_LIMIT = 100_000
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 _KEEP_NOTHING = re.compile(r"torch::autograd::(\w*Error|Identity|NotImplemented|UndefinedGrad\w*)")
+_OWN_OUTPUTS = ("result", "output")
+_SAVED = Origin.SAVED
 
 
-class _Layout(NamedTuple):
-    """The attributes that all nodes of one built-in class have."""
+class Held(msgspec.Struct, gc=False):
+    """One storage of one slot."""
 
-    slots: tuple[tuple[str, str], ...]
-    value_names: tuple[str, ...]
-    get_values: Callable[[Any], Any] | None
+    name: str
+    state: State
+    note: Note | None = None
+    shape: Shape | None = None
+    strides: Shape | None = None
+    dtype: str | None = None
+    nbytes: int = 0
+    producer: Any = None
+    """A node until the walk ends, then that node's id."""
+    is_leaf: bool = False
+    """A tensor that requires grad and has no history."""
+    saved_version: int | None = None
+    """Set where it is modified."""
+    node: int = -1
 
 
-@cache
-def _layout(kind: type) -> _Layout:
-    names = [name.removeprefix("_saved_") for name in dir(kind) if name.startswith("_saved_")]
-    slots = tuple((n, f"_raw_saved_{n}") for n in names if hasattr(kind, f"_raw_saved_{n}"))
-    values = tuple(name for name in names if not hasattr(kind, f"_raw_saved_{name}"))
-    # With the class among them, the values are always a tuple, and a key for the node's kind.
-    getter = attrgetter("__class__", *(f"_saved_{name}" for name in values)) if values else None
-    return _Layout(slots, values, getter)
+class SlotReader:
+    """Reads the slots of one walk. Each `read_` method adds to the list that it is given."""
 
-
-class NodeReader:
-    """Reads the nodes of one walk, and shares what repeats among them."""
-
-    def __init__(self) -> None:
-        self.closures: dict[int, list[Slot]] = {}
+    def __init__(self, ledger: Ledger) -> None:
+        self.closures: dict[int, list[Held]] = {}
         """What each unpack hook keeps, by the hook's id. All the nodes under it share that."""
-        self._values: dict[Any, dict[str, Value]] = {}
-        self._outputs: dict[Any, Output] = {}
-        self._hooks: list[int] = []
+        self.hooks: list[tuple[BackwardNode, int]] = []
+        """Each hooked slot's node, and the key of its hook in `closures`."""
+        self.with_history: list[Held] = []
+        """A saved tensor keeps its producer alive, even where no gradient flows into it."""
+        self._ledger = ledger
 
-    def slots(self, node: BackwardNode, watched: Watched | None) -> tuple[list[Slot], list[int]]:
-        """The node's slots, and the keys in `closures` of the hooks that it keeps."""
-        slots: list[Slot] = []
-        self._hooks = []
-        if isinstance(node, BackwardCFunction):
-            self._read_function(node, slots)
-        elif built_in := _layout(node.__class__).slots:
-            for name, attribute in built_in:
-                self._read_attribute(node, name, attribute, slots)
+    def read_nodes(self, kind: Any, nodes: list[BackwardNode], lists: list[list[Held]]) -> None:
+        """Read nodes that are all of one class."""
+        if issubclass(kind, BackwardCFunction):
+            for node, held in zip(nodes, lists, strict=True):
+                self._read_function(node, held)
+        elif kind.__name__ == "AccumulateGrad":
+            for node, held in zip(nodes, lists, strict=True):
+                self._hold(held, "variable", "held", node.variable)
+        elif kind.__name__ == "CppFunction":
+            for node, held in zip(nodes, lists, strict=True):
+                if not _KEEP_NOTHING.fullmatch(node.name()):
+                    held.append(Held("saved", "opaque"))
         else:
-            self._read_special(node, watched, slots)
-        return slots, self._hooks
+            for name in saved_names(kind)[0]:
+                self._read_built_in(name, nodes, lists)
 
-    def values(self, node: BackwardNode) -> dict[str, Value]:
-        if isinstance(node, BackwardCFunction):
-            fields = vars(node).items()
-            return {name: plain(value) for name, value in fields if _is_setting(name, value)}
-        _, names, get_values = _layout(node.__class__)
-        if get_values is None:
-            return _NO_VALUES
-        try:
-            key = get_values(node)
-            values = self._values.get(key)
-        except (RuntimeError, TypeError):  # Symbolic sizes, which nested tensors have.
-            return _NO_VALUES
-        if values is None:
-            values = self._values[key] = dict(zip(names, map(plain, key[1:]), strict=True))
-        if "ignore_index" in values:
-            return {**values, **_ignored_targets(node, values["ignore_index"])}
-        return values
+    def read_view_write(
+        self, node: BackwardNode, watched: Watched | None, held: list[Held]
+    ) -> None:
+        """Read a `CopySlices`, which hides the node of the op that wrote."""
+        if watched is not None:
+            for name, reference in watched:
+                if kept := reference():
+                    self._read_hooked(node, held, name, kept, Kept.unpack)
+                else:
+                    held.append(Held(name, "freed"))
+        elif not hasattr(node, "_wrapped_node"):
+            held.append(Held("saved", "opaque"))
+        elif inner := node._wrapped_node:
+            hooks, histories = len(self.hooks), len(self.with_history)
+            self.read_nodes(type(inner), [inner], [held])
+            self.hooks[hooks:] = [(node, key) for _, key in self.hooks[hooks:]]
+            for each in self.with_history[histories:]:
+                each.producer = node if each.producer is inner else each.producer
+        else:
+            held.append(Held("saved", "freed"))
 
-    def outputs(self, node: BackwardNode) -> tuple[Output, ...]:
-        outputs = []
-        for metadata in node._input_metadata:
+    def read_object(
+        self,
+        holder: object,
+        held: list[Held],
+        name: str,
+        state: State = "held",
+        named_globals: bool = False,
+    ) -> None:
+        """Read each tensor that an arbitrary object keeps alive."""
+        tensors, _, complete = search(holder, _SEARCH_LIMIT, named_globals)
+        is_single = len(tensors) == 1 and name not in ("checkpoint", "hook")
+        for index, tensor in enumerate(tensors):
+            self._hold(held, name if is_single else f"{name}[{index}]", state, tensor)
+        if not complete:
+            held.append(Held(name, "opaque"))
+
+    def _read_built_in(self, name: str, nodes: list[BackwardNode], lists: list[list[Held]]) -> None:
+        packed, unpacked = f"_raw_saved_{name}", f"_saved_{name}"
+        is_output = name.startswith(_OWN_OUTPUTS)
+        for node, held in zip(nodes, lists, strict=True):
             try:
-                key = (*metadata.shape, metadata.dtype)
-            except RuntimeError:  # A nested tensor has no one shape, an unused output no dtype.
-                key = (None,)
-            output = self._outputs.get(key)
-            if output is None:
-                *shape, dtype = key
-                sizes = tuple(size if type(size) is int else -1 for size in shape)
-                output = self._outputs[key] = Output(sizes, dtype_name(dtype) if dtype else "")
-            outputs.append(output)
-        return tuple(outputs)
+                raw = getattr(node, packed)
+            except RuntimeError:
+                held.append(Held(name, "freed"))
+                continue
+            if type(raw) is tuple:
+                self._read_list(node, held, name, raw, unpacked)
+            elif (hook := raw.unpack_hook) is not None:
+                self._read_hooked(node, held, name, raw.data, hook)
+            else:
+                tensor, maker = raw.data, node if is_output else None
+                try:
+                    # Only its error tells a freed or overwritten slot. With no hook, it is safe.
+                    if tensor is None or tensor._version:
+                        getattr(node, unpacked)
+                except RuntimeError as error:
+                    self._hold_checked(held, name, tensor, str(error), maker)
+                else:
+                    self._hold(held, name, "held", tensor, maker)
 
-    def _read_attribute(self, node: Any, name: str, attribute: str, slots: list[Slot]) -> None:
-        try:
-            raw = getattr(node, attribute)
-        except RuntimeError:
-            slots.append((name, "freed", None, None))
-            return
-        if type(raw) is tuple:
-            self._read_list(raw, name, lambda: getattr(node, f"_saved_{name}"), slots)
-        elif (hook := raw.unpack_hook) is not None:
-            self._read_hooked(name, raw.data, hook, slots)
-        elif (tensor := raw.data) is not None and not tensor._version:
-            slots.append((name, "held", tensor, None))
-        else:
-            slots.append(_checked(name, tensor, _failure(getattr, node, f"_saved_{name}")))
-
-    def _read_list(self, raws: Any, name: str, unpack: Callable[[], Any], out: list[Slot]) -> None:
+    def _read_list(
+        self, node: BackwardNode, held: list[Held], name: str, raws: Any, unpacked: str
+    ) -> None:
         hooked = any(raw.unpack_hook for raw in raws)
         written = not hooked and any(raw.data is not None and raw.data._version for raw in raws)
-        failure = _failure(unpack) if written else None
+        failure = _failure(getattr, node, unpacked) if written else None
         for index, raw in enumerate(raws):
             if raw.unpack_hook is not None:
-                self._read_hooked(f"{name}[{index}]", raw.data, raw.unpack_hook, out)
+                self._read_hooked(node, held, f"{name}[{index}]", raw.data, raw.unpack_hook)
             else:
-                tensor = raw.data
-                out.append(
-                    _checked(f"{name}[{index}]", tensor, None if tensor is None else failure)
+                own_failure = None if raw.data is None else failure
+                self._hold_checked(
+                    held, f"{name}[{index}]", raw.data, own_failure, _maker(node, name)
                 )
 
-    def _read_hooked(self, name: str, payload: Any, hook: Any, slots: list[Slot]) -> None:
+    def _read_hooked(
+        self, node: BackwardNode, held: list[Held], name: str, payload: Any, hook: Any
+    ) -> None:
         if type(payload) is Kept:
             if payload.unpack_hook is None:
-                slots.append(_checked(name, payload.data, _failure(payload.unpack)))
+                self._hold_checked(
+                    held, name, payload.data, _failure(payload.unpack), _maker(node, name)
+                )
             else:
-                self._read_hooked(name, payload.data, payload.unpack_hook, slots)
+                self._read_hooked(node, held, name, payload.data, payload.unpack_hook)
             return
         is_checkpoint = internals.is_checkpoint_hook(hook)
-        if id(hook) not in self.closures:
+        if (closure := self.closures.get(id(hook))) is None:
+            closure = self.closures[id(hook)] = []
             label = "checkpoint" if is_checkpoint else "hook"
-            self.closures[id(hook)] = held_by(hook, label, named_globals=not is_checkpoint)
-        self._hooks.append(id(hook))
+            self.read_object(hook, closure, label, named_globals=not is_checkpoint)
+        self.hooks.append((node, id(hook)))
+        count = len(held)
         if is_checkpoint:
-            slots.append((name, "recomputed", None, None))
-        elif packed := held_by(payload, name, "packed"):
-            slots += packed
+            held.append(Held(name, "recomputed"))
         else:
+            self.read_object(payload, held, name, "packed")
+        if len(held) == count:
             # A key into something else. If the hook does not lead there, it cannot be seen.
-            is_explained = self.closures[id(hook)] or _is_our_own(hook)
-            slots.append((name, "packed" if is_explained else "opaque", None, None))
+            held.append(Held(name, "packed" if closure or _is_our_own(hook) else "opaque"))
 
-    def _read_function(self, node: Any, slots: list[Slot]) -> None:
+    def _read_function(self, node: BackwardNode, held: list[Held]) -> None:
         try:
             raws = node._raw_saved_tensors
         except RuntimeError:
-            slots.append(("saved_tensors", "freed", None, None))
+            held.append(Held("saved_tensors", "freed"))
         else:
-            self._read_list(raws, "saved_tensors", lambda: node.saved_tensors, slots)
+            self._read_list(node, held, "saved_tensors", raws, "saved_tensors")
         for attribute, value in vars(node).items():
-            slots += held_by(value, f"ctx.{attribute}")
+            self.read_object(value, held, f"ctx.{attribute}")
         if names := compiled.slot_names(node):
-            slots[:] = [(names.get(name, name), *rest) for name, *rest in slots]  # type: ignore[misc]
+            for each in held:
+                each.name = names.get(each.name, each.name)
 
-    def _read_special(self, node: Any, watched: Watched | None, slots: list[Slot]) -> None:
-        name = type(node).__name__
-        if name == "AccumulateGrad":
-            slots.append(("variable", "held", node.variable, None))
-        elif name == "CopySlices" and watched is not None:
-            for slot, reference in watched:
-                if kept := reference():
-                    self._read_hooked(slot, kept, Kept.unpack, slots)
-                else:
-                    slots.append((slot, "freed", None, None))
-        elif name == "CopySlices" and hasattr(node, "_wrapped_node"):
-            inner = node._wrapped_node
-            slots += self.slots(inner, None)[0] if inner else [("saved", "freed", None, None)]
-        elif name in ("CopySlices", "CppFunction") and not _KEEP_NOTHING.fullmatch(node.name()):
-            slots.append(("saved", "opaque", None, None))
+    def _hold_checked(
+        self, held: list[Held], name: str, tensor: Tensor | None, failure: str | None, maker: Any
+    ) -> None:
+        if failure and tensor is None:
+            held.append(Held(name, "freed"))
+            return
+        version = _overwritten_version(tensor, failure) if failure and tensor is not None else None
+        self._hold(held, name, "held" if version is None else "modified", tensor, maker, version)
+
+    def _hold(
+        self,
+        held: list[Held],
+        name: str,
+        state: State,
+        tensor: Tensor | None,
+        maker: BackwardNode = None,
+        version: int | None = None,
+    ) -> None:
+        """`maker` is the node whose own output this is: torch saves those without history."""
+        if tensor is None:
+            held.append(Held(name, "empty"))
+            return
+        base = tensor._base
+        base = tensor if base is None else base
+        producer = base.grad_fn or maker
+        is_leaf = producer is None and base.requires_grad
+        for suffix, part, memory in parts(tensor):
+            each = Held(
+                name + suffix,
+                state,
+                self._ledger.note(part, memory, _SAVED),
+                tuple(part.shape),
+                None if part.is_mkldnn else part.stride(),
+                dtype_name(part.dtype),
+                part.nbytes,
+                producer,
+                is_leaf,
+                version,
+            )
+            held.append(each)
+            if producer is not None:
+                self.with_history.append(each)
 
 
-_NO_VALUES: dict[str, Value] = {}
-
-
-def node_name(node: BackwardNode) -> str:
-    name = type(node).__name__
-    return node.name().rpartition("torch::autograd::")[2] if name == "CppFunction" else name
-
-
-def wrapped_name(node: BackwardNode) -> str | None:
-    inner = getattr(node, "_wrapped_node", None)
-    return node_name(inner) if inner else None
-
-
-def held_by(
-    holder: object, name: str, state: State = "held", named_globals: bool = False
-) -> list[Slot]:
-    """A slot for each tensor that an arbitrary object keeps alive."""
-    tensors, _, complete = search(holder, SEARCH_LIMIT, named_globals)
-    is_single = len(tensors) == 1 and name not in ("checkpoint", "hook")
-    slots: list[Slot] = [
-        (name if is_single else f"{name}[{index}]", state, tensor, None)
-        for index, tensor in enumerate(tensors)
-    ]
-    return slots if complete else [*slots, (name, "opaque", None, None)]
-
-
-def plain(value: Any) -> Value:
-    """A size, dim or flag in a form that JSON can hold."""
-    if isinstance(value, tuple):
-        return tuple(map(plain, value))
-    if type(value) is int:
-        return value - 2**64 if value >= 2**63 else value  # torch shows dim -1 as unsigned.
-    if value is None or type(value) in (bool, str):
-        return value  # type: ignore[no-any-return]
-    if type(value) is float and math.isfinite(value):
-        return value
-    return dtype_name(value) if isinstance(value, torch.dtype) else str(value)
+def _maker(node: BackwardNode, slot: str) -> BackwardNode:
+    return node if slot.startswith(_OWN_OUTPUTS) else None
 
 
 def _is_our_own(hook: object) -> bool:
@@ -222,12 +239,7 @@ def _is_our_own(hook: object) -> bool:
     return (getattr(hook, "__module__", None) or "").startswith("inspector.")
 
 
-def _is_setting(name: str, value: object) -> bool:
-    return not name.startswith("_") and type(value) in (bool, int, float, torch.Size, torch.dtype)
-
-
 def _failure(unpack: Callable[..., Any], *args: Any) -> str | None:
-    """torch tells a freed or overwritten slot only by its error. Safe where there is no hook."""
     try:
         unpack(*args)
     except RuntimeError as error:
@@ -235,21 +247,10 @@ def _failure(unpack: Callable[..., Any], *args: Any) -> str | None:
     return None
 
 
-def _checked(name: str, tensor: Tensor | None, failure: str | None) -> Slot:
-    if tensor is None:
-        return name, "freed" if failure else "empty", None, None
-    versions = _VERSIONS.search(failure) if failure else None
-    # The error for a list of slots does not say which one it means.
-    is_about_it = failure and (tensor.is_nested or str(list(tensor.shape)) in failure)
+def _overwritten_version(tensor: Tensor, failure: str) -> int | None:
+    """The version that was saved. The error for a list of slots does not say which it means."""
+    versions = _VERSIONS.search(failure)
+    is_about_it = tensor.is_nested or str(list(tensor.shape)) in failure
     if is_about_it and versions and int(versions[1]) == tensor._version:
-        return name, "modified", tensor, int(versions[2])
-    return name, "held", tensor, None
-
-
-def _ignored_targets(node: Any, ignore_index: Any) -> dict[str, Value]:
-    """How many of a loss's labels are ignored, where counting them waits for no device."""
-    target = node._raw_saved_target.data
-    if type(target) is Tensor and target.is_cpu and node._raw_saved_target.unpack_hook is None:
-        with internals.undispatched():
-            return {"ignored_targets": int(torch.count_nonzero(target == ignore_index))}
-    return {}
+        return int(versions[2])
+    return None

@@ -7,19 +7,20 @@ instead, and the next op stops climbing there.
 
 from collections.abc import Callable
 from itertools import count
-from types import FrameType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType
+from typing import Any
+
+import msgspec
 
 from inspector.capture.internals import CHECKPOINT, FUNCTION_APPLY, MODULE_CALL
 from inspector.capture.sources import Role, Sources, role_of
 from inspector.graph.model import Source
 
-_SCOPE_CODES = frozenset(map(id, (MODULE_CALL, FUNCTION_APPLY, CHECKPOINT)))
 _SERIALS = count()
 _INTERNAL, _USER = Role.INTERNAL, Role.USER
 
 
-class Scope(NamedTuple):
+class Scope(msgspec.Struct, gc=False):
     source: Source | None
     """The line that entered it."""
     module_call: int | None = None
@@ -40,6 +41,8 @@ class Stack:
         self._boundary = boundary
         self._on_module, self._on_region = on_module, on_region
         self._mark = f"__inspector_scope_{next(_SERIALS)}__"
+        self._lines: dict[tuple[int, int, int], tuple[Source, CodeType]] = {}
+        """By code id, caller id and instruction. Holding the code keeps its id taken."""
         self._outermost = Scope(self._users_line(boundary))
 
     def locate(self, frame: FrameType | None) -> Scope:
@@ -48,8 +51,9 @@ class Stack:
         boundary, scope = self._boundary, self._outermost
         while frame is not None and frame is not boundary:
             code = frame.f_code
-            if id(code) in _SCOPE_CODES:
-                scope = frame.f_locals.get(self._mark) or self._enter(frame)
+            if code is MODULE_CALL or code is FUNCTION_APPLY or code is CHECKPOINT:
+                variables = frame.f_locals
+                scope = variables.get(self._mark) or self._enter(frame, variables)
                 break
             if users is None and (role := role_of(code.co_filename)) is not _INTERNAL:
                 innermost = innermost or frame
@@ -63,9 +67,10 @@ class Stack:
             caller = self._source(users) if users else _users_part(scope.source)
         return Scope(self._source(innermost, caller), scope.module_call, scope.within)
 
-    def _enter(self, frame: FrameType) -> Scope:
-        outer, variables = self.locate(frame.f_back), frame.f_locals
-        arguments = (*variables["args"], *variables["kwargs"].values())
+    def _enter(self, frame: FrameType, variables: Any) -> Scope:
+        outer, arguments = self.locate(frame.f_back), variables["args"]
+        if keywords := variables["kwargs"]:
+            arguments = (*arguments, *keywords.values())
         if frame.f_code is MODULE_CALL:
             module_call = self._on_module(variables["self"], arguments, outer)
             scope = Scope(outer.source, module_call, outer.within)
@@ -77,7 +82,11 @@ class Stack:
 
     def _source(self, frame: FrameType, caller: Source | None = None) -> Source:
         code = frame.f_code
-        return self._sources.at(code.co_filename, frame.f_lineno or 0, code.co_name, caller)
+        line = self._lines.get(key := (id(code), id(caller), frame.f_lasti))
+        if line is None:
+            source = self._sources.at(code.co_filename, frame.f_lineno or 0, code.co_name, caller)
+            line = self._lines[key] = source, code
+        return line[0]
 
     def _users_line(self, frame: FrameType | None) -> Source | None:
         """The line that started the run, for a model whose code is all in torch."""

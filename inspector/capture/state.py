@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,11 +13,13 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from inspector.capture import internals, parallel
-from inspector.capture.ops import tensors_in
+from inspector.capture.ops import tensors_among
 from inspector.capture.tensors import base_of, parts
 
 # Wrappers that shard a model swap its parameters during forward and track that elsewhere.
 _LEFT_AS_THE_RUN_LEAVES_THEM = ("_parameters", "_modules")
+_CONTAINERS = (dict, list, set)
+_HOLD_NO_TENSOR = frozenset((OrderedDict, dict, set, bool, int, float, str, type(None)))
 
 
 class Guard(ExitStack):
@@ -30,11 +33,14 @@ class Guard(ExitStack):
         """The memory that this guard has allocated for itself."""
         self._kept: dict[int, object] = {}
         self._written = WeakIdKeyDictionary()
+        self._contents: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def __enter__(self) -> "Guard":
         self.callback(self._forget)
         self.callback(self._restore_gradients)
+        self.callback(self._restore_attributes)
         # Inside the user's autocast block, cached casts would hide from one run or the next.
         torch.clear_autocast_cache()
         self.callback(torch.clear_autocast_cache)
@@ -115,16 +121,21 @@ class Guard(ExitStack):
 
     def _keep_attributes(self, module: nn.Module) -> None:
         attributes = vars(module)
-        self.callback(_restore_contents, attributes, dict(attributes))
-        contents = [
-            (value, value.copy() if value else ())
-            for name, value in attributes.items()
-            if isinstance(value, dict | list | set) and name not in _LEFT_AS_THE_RUN_LEAVES_THEM
-        ]
-        self.callback(_restore_each, contents)
-        for value in attributes.values():
-            if value is not None and isinstance(value, Tensor | tuple | list):
-                self.histories += [t for t in tensors_in(value) if t.grad_fn is not None]
+        self._contents.append((attributes, attributes.copy()))
+        for name, value in attributes.items():
+            if isinstance(value, _CONTAINERS) and name not in _LEFT_AS_THE_RUN_LEAVES_THEM:
+                if value:
+                    self._contents.append((value, value.copy()))
+                else:
+                    self._empty.append(value)
+        held = [value for value in attributes.values() if type(value) not in _HOLD_NO_TENSOR]
+        self.histories += [tensor for tensor in tensors_among(held) if tensor.grad_fn is not None]
+
+    def _restore_attributes(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
+        for container, original in self._contents:
+            _restore_contents(container, original)
 
     def _keep_generators_of(self, accelerator: Any) -> None:
         if accelerator.is_initialized():
@@ -148,23 +159,19 @@ class Guard(ExitStack):
         self.histories.clear()
         self.copies.clear()
         self._kept.clear()
+        self._contents.clear()
+        self._empty.clear()
         self._gradients.clear()
 
 
 def _is_lazy(module: nn.Module) -> bool:
     """A lazy module changes class in its first forward. It is left initialised."""
-    return hasattr(module, "_initialize_hook") and module.has_uninitialized_params()  # type: ignore[operator]
+    return "_initialize_hook" in vars(module) and module.has_uninitialized_params()  # type: ignore[operator]
 
 
 def _rewind(generators: Callable[[], Iterable[torch.Generator]]) -> None:
     for generator in generators():
         generator.manual_seed(generator.initial_seed())
-
-
-def _restore_each(contents: list[tuple[Any, Any]]) -> None:
-    for container, original in contents:
-        if container or original:
-            _restore_contents(container, original)
 
 
 def _restore_contents(container: Any, original: Any) -> None:

@@ -29,8 +29,7 @@ def take_step(run: Run, history: History) -> None:
     loss, leaves = run.start_of_backward(output)
     del output
     assert run.walk
-    notes = {held.note for entry in run.walk.entries for held in entry.held if held.note}
-    history.label("activations", _storages(note.memory() for note in notes))
+    history.label("activations", _storages(note.memory() for note in run.walk.slots))
     history.label("ours", run.guard.copies)
     with run.guard.gradients_aside(leaves) as owners:
         loss.backward()

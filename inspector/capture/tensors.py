@@ -1,6 +1,7 @@
 """The memory behind a tensor of any layout or class, found without copying or computing."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, ClassVar, Protocol
 from weakref import WeakValueDictionary
 
@@ -53,15 +54,9 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
+@cache
 def dtype_name(dtype: torch.dtype) -> str:
-    return _DTYPE_NAMES[dtype]
-
-
-_DTYPE_NAMES = {
-    dtype: str(dtype).removeprefix("torch.")
-    for dtype in vars(torch).values()
-    if isinstance(dtype, torch.dtype)
-}
+    return str(dtype).removeprefix("torch.")
 
 
 def _compound_parts(tensor: Tensor) -> list[Part]:

@@ -1,6 +1,6 @@
 """What a training step needs in all, simulated on fake tensors."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
