@@ -28,10 +28,9 @@ class CaptureControls:
 
     def __init__(self) -> None:
         self.again = _compact(w.Button, "Run the model once more", description="Capture again")
-        places = {"device as is": None, **{device: device for device in devices()}}
-        self.device = _compact(w.Dropdown, "Device", options=places)
-        self.autocast = _compact(w.Dropdown, "Autocast dtype", options=_AUTOCAST)
-        self.mode = _compact(w.Dropdown, "Train or eval", options=_MODES)
+        self.device = _compact(w.Dropdown, "Device", options=["device as is", *devices()])
+        self.autocast = _compact(w.Dropdown, "Autocast dtype", options=list(_AUTOCAST))
+        self.mode = _compact(w.Dropdown, "Train or eval", options=list(_MODES))
         self.peak = self._switch("peak", "Run backward too, for the peak and a timeline")
         self.slim = self._switch("slim", "Capture inside inspector.slim()")
         self.batch = _compact(
@@ -39,7 +38,7 @@ class CaptureControls:
             "The size given to make_inputs",
             "250px",
             description="batch",
-            options={"as is": None},
+            options=["as is"],
             continuous_update=False,
             style={"description_width": "auto"},
         )
@@ -50,16 +49,16 @@ class CaptureControls:
 
     def settings(self) -> Settings:
         return Settings(
-            device=self.device.value,
-            autocast=self.autocast.value,
-            training=self.mode.value,
-            batch=self.batch.value,
+            device=self.device.value if self.device.index else None,
+            autocast=_AUTOCAST[self.autocast.value],
+            training=_MODES[self.mode.value],
+            batch=self.batch.value if self.batch.index else None,
             peak=self.peak.value,
             slim=self.slim.value,
         )
 
     def offer_batches(self, sizes: list[int]) -> None:
-        self.batch.options = {"as is": None, **{str(size): size for size in sizes}}
+        self.batch.options = ["as is", *sizes]
         self.batch.layout.display = None
 
     @staticmethod

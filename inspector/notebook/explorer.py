@@ -123,7 +123,6 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 control.observe(self._capture, "value")
             controls = self._capturing.all + controls
         self.observe(self._show_report, "report")
-        self.observe(self._send_pick, "selection")
         self._draw()
         self.add_class(self._mark)
         self.children = (row(*controls), row(self._status.bar, self._status.text), self._viewer)
@@ -148,10 +147,12 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     def _read_pick(self, change: Any) -> None:
         self.selection = selection_of(change.new, self.report, self._difference)
 
-    def _send_pick(self, change: Any) -> None:
-        viewer = self._viewer
-        if viewer and change.new != selection_of(viewer.pick, self.report, self._difference):
-            viewer.pick = pick_of(change.new, self.report)
+    @traitlets.validate("selection")
+    def _send_pick(self, proposal: Any) -> object:
+        viewer, selection = self._viewer, proposal.value
+        if viewer and selection != selection_of(viewer.pick, self.report, self._difference):
+            viewer.pick = pick_of(selection, self.report)
+        return selection
 
     def _capture(self, _: object) -> None:
         assert self._subject

@@ -66,24 +66,27 @@ def picture(graph: Graph, limit: int = MAX_PARTS) -> Picture:
     return Picture(boxes, tuple(sorted(edges)), note if folded else "")
 
 
-def opening(root: Group, limit: int, drawn: Callable[[int], bool] = lambda _: True) -> list[Group]:
-    """The groups to open, costliest first, while the boxes number at most `limit`.
+def opening(
+    root: Group, limit: int, drawn: Callable[[int], bool] = lambda _: True, frame: int = 0
+) -> list[Group]:
+    """The groups to open, costliest first, while what shows takes the room of `limit` boxes.
 
-    The root is always open. Nodes that are not `drawn` take no room.
+    The root is always open, and a repeat opens together with its first member. Nodes that are not
+    `drawn` take no room, and an open group takes that of `frame` boxes.
     """
     opened: list[Group] = []
-    boxes = 1
+    room = 1 - frame
     queue = [(0, 0, root)]
     while queue:
-        group = heapq.heappop(queue)[-1]
-        if group.kind == "repeat":
-            inner, added = group.children[:1], 1
-        else:
-            inner = group.children
-            added = sum(isinstance(part, Group) or drawn(part) for part in group.parts()) - 1
-        if group is root or boxes + added <= limit:
-            boxes += added
-            opened.append(group)
-            for child in inner:
+        groups = [heapq.heappop(queue)[-1]]
+        while groups[-1].kind == "repeat":
+            groups.append(groups[-1].children[0])
+        parts = sum(isinstance(part, Group) or drawn(part) for part in groups[-1].parts())
+        rests = len(groups) - 1
+        added = parts - 1 + rests + frame * len(groups)
+        if not opened or room + added <= limit:
+            room += added
+            opened += groups
+            for child in groups[-1].children:
                 heapq.heappush(queue, (-child.nbytes, child.start, child))
     return opened

@@ -56,8 +56,9 @@ def payload(
 
 def _folds(graph: Graph, root: Group) -> Json:
     numbers = {id(group): number for number, (group, _, _) in enumerate(preorder(root))}
-    limit = SMALL_GRAPH if len(graph.nodes) <= SMALL_GRAPH else _FIRST_BOXES
-    opened = opening(root, limit, lambda node: role(graph.nodes[node]) in ("op", "leaf"))
+    is_small = len(graph.nodes) <= SMALL_GRAPH
+    limit, frame = (SMALL_GRAPH, 0) if is_small else (_FIRST_BOXES, 1)
+    opened = opening(root, limit, lambda node: role(graph.nodes[node]) in ("op", "leaf"), frame)
     return {
         "open": [numbers[id(group)] for group in opened],
         "flames": [

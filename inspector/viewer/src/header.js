@@ -23,7 +23,11 @@ export function header(store) {
       timeline.length > 0 &&
         chip("", "timeline", `peak ${formatBytes(momentBytes(peakOf(timeline)))}`),
       difference &&
-        chip(difference.delta > 0 ? "bad" : "", "changes", `Δ ${formatChange(difference.delta)}`),
+        chip(
+          difference.delta > 0 ? "bad" : "",
+          "changes",
+          `${formatChange(difference.delta)} from before`,
+        ),
       span({ class: "setting clip", title: settings.join("\n") }, summary.setting),
     ),
     summary.caveats.map((caveat) => div({ class: "caveat", role: "note" }, caveat)),

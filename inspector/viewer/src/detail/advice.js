@@ -1,7 +1,7 @@
 /** Problems and suggestions as cards. */
 import { button, div, html, span } from "../dom.js";
 import { count, formatBytes } from "../format.js";
-import { copyButton, facts, sourceLine } from "./parts.js";
+import { copyButton, facts, prose, sourceLine } from "./parts.js";
 
 export const NO_ADVICE = "No rule found a rewrite that would free memory here.";
 
@@ -18,7 +18,7 @@ export function problemCard(store, id) {
     "article",
     "card problem",
     html("h4", {}, `⚠ ${kind.replace(/[-_]/g, " ")}`),
-    html("p", {}, message),
+    prose(message),
     sources.map((source) => sourceLine(store.model, source)),
     nodes.length > 0 && div("actions", showButton(store, { kind: "problem", id }, nodes)),
   );
@@ -47,7 +47,7 @@ export function suggestionCard(store, id, withCode) {
           "slim() does this",
         ),
     ),
-    html("p", {}, it.why),
+    prose(it.why),
     sourceLine(store.model, it.source),
     html(
       "details",

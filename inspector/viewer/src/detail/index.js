@@ -41,6 +41,7 @@ export function detailPane(store) {
       () => store.set({ choice: null }),
       query.trim() ? "‹ Matches" : "‹ Overview",
     );
+    element.classList.toggle("idle", !choice);
     if (choice) fill(element, back, DETAILS[choice.kind](store, choice.id));
     else fill(element, query.trim() ? matches(store) : overview(store));
   }

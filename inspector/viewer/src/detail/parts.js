@@ -9,6 +9,15 @@ export function section(title, ...children) {
   return html("section", {}, html("h3", {}, title), children);
 }
 
+/** A paragraph in which `backticks` mark code. @param {string} text */
+export function prose(text) {
+  return html(
+    "p",
+    {},
+    text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part)),
+  );
+}
+
 /** A line of code and where it is. For a library's line, the user's own follows.
  * @param {Model} model @param {SourceId} id @returns {Child} */
 export function sourceLine(model, id) {

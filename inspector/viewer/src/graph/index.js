@@ -8,9 +8,10 @@ import { Folds, flatten } from "./folds.js";
 import { Walk } from "./walking.js";
 import { Wiring } from "./wiring.js";
 
-const KEYS = `Drag to pan; Ctrl and the wheel, + or − to zoom; F to fit.
-↑ ↓ along an edge; ← → another edge; Enter opens or folds.
-N and P: the next and the previous largest holder.`;
+const KEYS = `Drag to pan. Ctrl + wheel, + or − zooms. F fits.
+↑ ↓ follow an edge, and ← → take another.
+Enter opens or folds. Esc deselects.
+N and P go to the next and previous largest holder.`;
 const MAX_REVEALED = 4;
 
 /** @param {Store} store */
@@ -26,6 +27,7 @@ class GraphPane {
   /** Whether the selection changed while the pane was not on show. */
   isBehind = true;
   canvas = div("canvas");
+  help = div({ class: "help", hidden: "" }, KEYS);
   status = span({ class: "status clip", role: "status" });
 
   /** @param {Store} store */
@@ -37,6 +39,7 @@ class GraphPane {
     this.viewport = div(
       { class: "viewport", tabindex: 0, role: "application", "aria-label": `Graph. ${KEYS}` },
       this.canvas,
+      this.help,
     );
     this.camera = new Camera(this.viewport, this.canvas);
     this.viewport.addEventListener("click", (event) =>
@@ -215,7 +218,8 @@ class GraphPane {
       "zoom",
       button({ "aria-label": "Zoom in" }, () => this.camera.zoomBy(1.25), "+"),
       button({ "aria-label": "Zoom out" }, () => this.camera.zoomBy(0.8), "−"),
-      button({ title: KEYS }, () => this.camera.fit(), "Fit"),
+      button({}, () => this.camera.fit(), "Fit"),
+      button({}, () => this.help.toggleAttribute("hidden"), "Keys"),
     );
   }
 }

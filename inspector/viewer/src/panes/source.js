@@ -1,5 +1,5 @@
 /** The user's lines with the bytes that each keeps, and under each the library lines it led to. */
-import { clipped, div, span } from "../dom.js";
+import { clipped, div, pathEnd, span } from "../dom.js";
 import { formatLine } from "../format.js";
 import { matcher } from "../search.js";
 import { Rows, sizeCell } from "./rows.js";
@@ -17,12 +17,9 @@ export function sourcePane(store) {
       const meter = sizeCell(nbytes, lines[0].nbytes);
       if (!source)
         return [meter, span("muted", "no line"), clipped("muted", "Made outside an observed run.")];
-      const place = { class: library ? "clip muted library" : "clip own", title: source.file };
-      return [
-        meter,
-        span(place, formatLine(source)),
-        clipped(library ? "mono" : "mono own", source.text),
-      ];
+      const tone = library ? "library" : "own";
+      const place = Object.assign(pathEnd(tone, formatLine(source)), { title: source.file });
+      return [meter, place, clipped(`mono ${tone}`, source.text)];
     },
     isSelected({ source }) {
       const { choice } = store.state;
