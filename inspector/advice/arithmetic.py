@@ -35,6 +35,14 @@ _BINARY: dict[str, Callable[[float, float], float]] = {
 }
 
 
+_SETTINGS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_UNARY, ()),
+    "HardtanhBackward0": ("min_val", "max_val"),
+    "PowBackward0": ("exponent",),
+    "SoftplusBackward0": ("beta",),
+}
+
+
 class Operation(NamedTuple):
     name: str
     operands: tuple[int | float, ...]
@@ -56,13 +64,7 @@ def operation(scene: Scene, node: Node) -> tuple[Node | float, ...] | None:
     if name in ("MeanBackward1", "VarBackward0"):
         is_by_row = values["dim"] in ((-1,), (len(shape_of(node)) - 1,)) and values["keepdim"]
         return tuple(parents) if is_by_row and values.get("correction", 0) == 0 else None
-    settings = {
-        "PowBackward0": ("exponent",),
-        "HardtanhBackward0": ("min_val", "max_val"),
-        "SoftplusBackward0": ("beta",),
-        **dict.fromkeys(_UNARY, ()),
-    }.get(name)
-    if settings is None:
+    if (settings := _SETTINGS.get(name)) is None:
         return None
     numbers = [float(v) for key in settings if isinstance(v := values[key], int | float)]
     return (*parents, *numbers) if len(numbers) == len(settings) else None

@@ -70,10 +70,8 @@ SIGN_ONLY: Mapping[str, str] = {
 """Slots of which backward asks only whether each element is above zero. NaN needs care: ReLU lets
 the gradient through unless `result <= 0`, and leaky ReLU scales it unless `self > 0`."""
 
-DROPOUT_OPS = _names("dropout")
-"""On CPU the mask is "other" of a `MulBackward0`: floats that are 0 or 1 / (1 - p)."""
 BOOL_DROPOUTS = _nodes("NativeDropout FusedDropout")
-"""What an accelerator runs instead. The mask is "result1", one byte an element."""
+"""Their mask is "result1", a bool. On CPU, dropout is a `MulBackward0` with a float mask."""
 
 ACTIVATION_OPS = _names(
     """celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish prelu

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-_NODE_NAME = re.compile(r"(\w+Backward)(Autograd[A-Za-z]+)?(\d+)")
+_NODE_NAME = re.compile(r"(\w+Backward)(Autograd[A-Za-z]+)?(\d+)(?:_copy)?")
 _OP_NAME = re.compile(r"\w+")
 _COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
 _KEY = re.compile(r"^ {2}(?: {2}){0,2}(\w+(?:, \w+)*):(?=\s)", re.MULTILINE)
@@ -73,6 +73,7 @@ def _gradients(entry: str, dispatch: str) -> Iterator[str]:
         text = " ".join(value.split()).strip("\"'")
         if not text:
             section = key
-        elif section == dispatch and key.split(",")[0] in arguments:
-            if text != "non_differentiable":
-                yield f"{key}: {text}"
+        elif (
+            section == dispatch and key.split(",")[0] in arguments and text != "non_differentiable"
+        ):
+            yield f"{key}: {text}"

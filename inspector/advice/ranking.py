@@ -1,18 +1,19 @@
 """From the rules' rewrites to a short list: only what pays, repeats as one, the best first."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, KeysView, Sequence
 from typing import NamedTuple
 
 from inspector.advice.savings import FREE, Advice, Ledger, Rewrite, Rule
 from inspector.advice.scene import Scene
+from inspector.advice.slim_share import slim_share
 from inspector.advice.wording import places
 from inspector.graph.findings import Suggestion
 from inspector.graph.model import Node
 from inspector.graph.totals import activation_bytes
 
-_TRIVIAL = 0.0025
-"""The share of the activation bytes below which a suggestion is not worth reading."""
+_TRIVIAL, _TRIVIAL_AT_A_PRICE = 0.0025, 0.02
+"""The shares of the activation bytes below which a suggestion is not worth reading."""
 _ALIKE = 0.7
 _SAME_PEAK = "Backward rebuilds it before it has freed much else, so the peak may not fall."
 _BY_EFFECT = {"identical": 1.0, "rounding": 0.95, "changes-training": 0.1}
@@ -25,10 +26,17 @@ class Offer(NamedTuple):
     nbytes: int
 
     @property
-    def worth(self) -> float:
-        return self.nbytes * self.advice.worth * _BY_EFFECT[self.advice.effect]
+    def rate(self) -> float:
+        """What each byte that it frees is worth."""
+        return self.advice.worth * _BY_EFFECT[self.advice.effect]
 
-    def suggestion(self) -> Suggestion:
+    def by_slim(self, scene: Scene) -> "Offer | None":
+        """The part that `inspector.slim` applies, if that is most of it."""
+        shares = list(map(slim_share, self.rewrites)) if self.advice.slim_rule else []
+        nbytes = Ledger(scene).gain(shares)
+        return Offer(self.advice, shares, nbytes) if 2 * nbytes >= self.nbytes else None
+
+    def suggestion(self, by_slim: "Offer | None") -> Suggestion:
         advice, rewrites, nbytes = self
         in_order = sorted(rewrites, key=lambda rewrite: rewrite.node.id)
         wraps = tuple(dict.fromkeys(rewrite.wraps for rewrite in in_order if rewrite.wraps))
@@ -45,21 +53,23 @@ class Offer(NamedTuple):
             formula=advice.formula,
             better_formula=advice.better_formula,
             only_on=advice.only_on,
-            slim_rule=advice.slim_rule,
+            slim_rule=advice.slim_rule if by_slim else None,
+            slim_bytes_freed=by_slim.nbytes if by_slim else 0,
             wraps=wraps,
         )
 
 
 def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> list[Offer]:
-    least = _TRIVIAL * activation_bytes(scene.graph)
+    total = activation_bytes(scene.graph)
     offers = [
         offer
         for alternatives in rules
         for offer in _offers(scene, alternatives)
         # A tensor kept for its shape alone is a defect at any size.
-        if offer.worth >= least or offer.advice.better_formula
+        if offer.nbytes >= total * (_TRIVIAL if offer.advice.worth == FREE else _TRIVIAL_AT_A_PRICE)
+        or offer.advice.better_formula
     ]
-    return _distinct(scene, sorted(offers, key=lambda offer: -offer.worth))
+    return _distinct(scene, sorted(offers, key=lambda offer: -offer.nbytes * offer.rate))
 
 
 def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[Offer]:
@@ -89,19 +99,17 @@ def _lowers_peak(scene: Scene, rewrites: list[Rewrite], nbytes: int) -> bool:
 
 
 def _distinct(scene: Scene, offers: list[Offer]) -> list[Offer]:
-    """Without those that cost time to free mostly what a better one frees."""
-    distinct: list[Offer] = []
-    freed_by: dict[int, list[int]] = defaultdict(list)
+    """Without those that cost time to free mostly what a better and no slower one frees."""
+    distinct: list[tuple[Offer, KeysView[int]]] = []
     for offer in offers:
         freed = Ledger(scene).freed(offer.rewrites)
-        shared: Counter[int] = Counter()
-        for storage, nbytes in freed.items():
-            shared.update(dict.fromkeys(freed_by[storage], nbytes))
-        if offer.advice.worth == FREE or max(shared.values(), default=0) < _ALIKE * offer.nbytes:
-            for storage in freed:
-                freed_by[storage].append(len(distinct))
-            distinct.append(offer)
-    return distinct
+        if offer.advice.worth == FREE or not any(
+            better.rate >= offer.advice.worth
+            and sum(freed[s] for s in freed.keys() & covered) >= _ALIKE * offer.nbytes
+            for better, covered in distinct
+        ):
+            distinct.append((offer, freed.keys()))
+    return [offer for offer, _ in distinct]
 
 
 def _edit(scene: Scene, node: Node) -> Hashable:

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from inspector.advice.facts import SlimRule
-from inspector.advice.scene import Scene, held
+from inspector.advice.scene import Hold, Scene, held
 from inspector.graph.findings import Effect
-from inspector.graph.model import Node, SavedTensor, Storage
+from inspector.graph.model import Node, Storage
 
 # What a freed byte is worth, by the time that freeing it costs.
 FREE = 1.0
 CHEAP = 0.6
 COSTLY = 0.1
-
-Hold = tuple[int, SavedTensor]
-"""A node's id, and one of its slots."""
 
 
 class Advice(NamedTuple):

@@ -14,6 +14,9 @@ from inspector.graph.totals import counted
 
 LEAF = "AccumulateGrad"
 
+Hold = tuple[int, SavedTensor]
+"""A node's id, and one of its slots."""
+
 # Named like in-place ops, but they leave the values alone.
 _NOT_WRITES = frozenset(
     "data detach_ grad requires_grad requires_grad_ share_memory_ squeeze_ unsqueeze_".split()
@@ -79,12 +82,22 @@ class Scene:
         node = self.origin(node.id)
         if node.name == LEAF and node.saved and node.saved[0].storage:
             return node.saved[0].storage
-        if (call := self.call(node)) and len(call.outputs) == 1:
-            if self.origin(self.step(node)[-1].id) is node:
-                return self.graph.storages[call.outputs[0]]
+        call = self.call(node)
+        if call and len(call.outputs) == 1 and self.origin(self.step(node)[-1].id) is node:
+            return self.graph.storages[call.outputs[0]]
         return self._kept_results.get(node.id) or Storage(
             -1 - node.id, result_bytes(node), "", "activation", shape_of(node), dtype_of(node)
         )
+
+    @cached_property
+    def releasable(self) -> dict[int, list[Hold]]:
+        """By storage that a rewrite could free: the slots that it could empty."""
+        found: dict[int, list[Hold]] = defaultdict(list)
+        for node in self.nodes:
+            for saved in node.saved and held(node):
+                if saved.storage and saved.storage.id in self.holds:
+                    found[saved.storage.id].append((node.id, saved))
+        return found
 
     @cached_property
     def last_writes(self) -> dict[int, Call]:
@@ -152,14 +165,14 @@ class Scene:
                 if saved.storage and saved.producer is not None:
                     maker = self.origin(saved.producer)
                     # A node is also the producer of its side results: indices, means.
-                    if saved.dtype == dtype_of(maker):
-                        if saved.storage.nbytes >= result_bytes(maker):
-                            results[maker.id] = saved.storage
+                    is_whole = saved.storage.nbytes >= result_bytes(maker)
+                    if is_whole and saved.dtype == dtype_of(maker):
+                        results[maker.id] = saved.storage
         return results
 
 
 def held(node: Node) -> Iterator[SavedTensor]:
-    """The slots that a rewrite can empty. Those under a hook or a checkpoint are already seen to."""
+    """The slots that a rewrite can empty. Those under a hook or checkpoint are seen to."""
     for saved in node.saved:
         if saved.state == "held" and saved.storage and not saved.name.startswith(_OUTSIDE_AUTOGRAD):
             yield saved

@@ -134,9 +134,10 @@ def _spoilable(node: Any, attribute: str) -> Iterator[Any]:
     raw = getattr(node, attribute)
     for saved in raw if isinstance(raw, tuple) else (raw,):
         tensor = saved.data
-        if isinstance(tensor, Tensor) and tensor.layout is torch.strided and tensor.numel() > 1:
-            if tensor.is_floating_point() or tensor.is_complex():
-                yield saved
+        if tensor is None or tensor.layout is not torch.strided or tensor.numel() < 2:
+            continue
+        if tensor.is_floating_point() or tensor.is_complex():
+            yield saved
 
 
 def _same(found: Gradients, expected: Gradients) -> bool:

@@ -29,6 +29,8 @@ class Suggestion(Record, frozen=True):
     """The device type, where the advice does not hold on others."""
     slim_rule: str | None = None
     """The rule of `inspector.slim` that applies it with no change to the model."""
+    slim_bytes_freed: int = 0
+    """What that rule alone should free here: at least half of `bytes_freed`."""
     wraps: tuple[str, ...] = ()
     """The paths of the modules to checkpoint, where that is all the rewrite does."""
 
@@ -51,4 +53,4 @@ class Findings(Record, frozen=True):
     formulas: dict[str, str]
     """Backward formulas by node name."""
     slim_bytes_freed: int = 0
-    """The same as `bytes_freed`, for the suggestions that `inspector.slim` covers."""
+    """The same as `bytes_freed`, for the parts of them that `inspector.slim` covers."""

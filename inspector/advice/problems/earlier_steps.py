@@ -110,8 +110,8 @@ def _carried_over(scene: Scene) -> Problem | None:
         return None
     old = [node for node in scene.nodes if node.earlier]
     joins = (user for node in reversed(old) for user in scene.users(node) if not user.earlier)
-    join = next(joins, None)
-    return join and _state(join, f"and keeps its {len(old):,} nodes and all that they saved")
+    consequence = f"and keeps its {len(old):,} nodes and all that they saved"
+    return next((_state(join, consequence) for join in joins), None)
 
 
 def _state(join: Node, consequence: str) -> Problem:

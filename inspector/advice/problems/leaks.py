@@ -6,6 +6,7 @@ from inspector.advice.problems.merging import Sighting, merged
 from inspector.advice.scene import Scene
 from inspector.advice.wording import at, listed, sources
 from inspector.graph.findings import Problem
+from inspector.graph.totals import is_cost
 
 # Checkpoints and compiled regions use `ctx` on purpose, and are not the user's to change.
 _DELIBERATE = ("Checkpoint", "CompiledFunction")
@@ -36,9 +37,7 @@ def _parked(scene: Scene) -> Iterator[Sighting]:
         parked = [
             saved
             for saved in node.saved
-            if saved.name.startswith("ctx.")
-            and saved.storage
-            and saved.storage.kind not in ("parameter", "buffer")
+            if saved.name.startswith("ctx.") and saved.storage and is_cost(saved.storage)
         ]
         if not parked or any(word in node.name for word in _DELIBERATE):
             continue

@@ -33,7 +33,7 @@ def unreached_parameters(scene: Scene) -> Iterator[Problem]:
         source = dropped[0][1].source
         message = (
             f"No gradient will reach {_named([parameter for parameter, _ in dropped])}: no input of"
-            f" the reentrant checkpoint{at(source)} requires grad, so the whole block dropped out of"
+            f" the reentrant checkpoint{at(source)} requires grad, so the block dropped out of"
             " the graph. Pass use_reentrant=False."
         )
         yield Problem(_KIND, message, sources(source), ())

@@ -84,7 +84,7 @@ def _after_fallback(scene: Scene, found: Attention, reasons: list[str]) -> Itera
     )
     if is_flat and len(causes) == 1 and not found.has_dropout:
         advice = Advice("attention", "Give attention 4-D inputs", why, _FUSED, "rounding")
-        yield fusing(scene, advice._replace(only_on=found.device), found)
+        yield fusing(scene, advice._replace(slim_rule="attention", only_on=found.device), found)
         return
     yield from _recomputing(scene, found, why, found.device)
     if is_dropping and len(causes) == 1:
@@ -104,7 +104,7 @@ def _unfused(scene: Scene, found: Attention, reasons: list[str]) -> Iterator[Rew
         why = f"This hand-written attention {_KEEPS}."
     fused = Advice("attention", title, f"{why} A fused kernel never stores it.", code, "rounding")
     if not reasons and not found.has_dropout:
-        yield fusing(scene, fused, found)
+        yield fusing(scene, fused._replace(slim_rule="attention"), found)
     elif reasons:
         yield from _recomputing(scene, found, f"{why} It cannot be fused: {listed(reasons)}.", None)
     elif found.device == "cpu":

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from math import prod
 
-from inspector.advice.savings import Advice, Hold, Rewrite
-from inspector.advice.scene import Scene, itemsize, shape_of, slot
+from inspector.advice.savings import Advice, Rewrite
+from inspector.advice.scene import Hold, Scene, itemsize, shape_of, slot
 from inspector.graph.model import Node, Shape
 
 _BATCH_LETTERS = "abcdefgh"

@@ -1,5 +1,6 @@
 """Checkpointing: the blocks that free most for the arithmetic that they repeat."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from math import isqrt, prod
@@ -15,7 +16,7 @@ from inspector.graph.sizes import format_bytes
 from inspector.graph.totals import activation_bytes
 
 _LEAST_GAIN = 0.15
-"""The share of the activations that must be gone even while backward rebuilds a block."""
+"""As a share of the activation bytes."""
 _NOTHING_YET = Advice("checkpoint", "", "", "", "identical", COSTLY)
 _REGIONS = ("checkpoint", "compiled")
 _NORMS_WITH_STATISTICS = ("batch_norm", "instance_norm")
@@ -63,25 +64,33 @@ def run_in_segments(layers, x):
 class _Plan(NamedTuple):
     rewrites: list[Rewrite]
     gain: int
+    """What is gone even while backward rebuilds the largest block."""
     share: float
     """Of the forward pass's arithmetic, how much runs twice."""
+    spans: list[range]
+
+    @property
+    def thrift(self) -> float:
+        return self.gain / self.share
 
 
 def checkpoint_blocks(scene: Scene) -> Iterator[Rewrite]:
     plans = [
-        (plan, visits)
+        plan
         for visits in _families(scene)
         if (plan := _plan(scene, [(visit, scene.spans[visit.id]) for visit in visits]))
     ]
     if not plans:
         return
-    largest = max(plans, key=lambda pair: pair[0].gain)
-    worthwhile = [pair for pair in plans if 3 * pair[0].gain >= largest[0].gain]
-    thriftiest = max(worthwhile, key=lambda pair: pair[0].gain / pair[0].share)
-    # The thriftiest alone may not be enough to fit, so a much larger saving is offered as well.
-    is_much_larger = largest[0].gain > 1.5 * thriftiest[0].gain
-    for plan, visits in [thriftiest, largest] if is_much_larger else [thriftiest]:
-        yield from _wrapping(scene, plan, visits)
+    largest = max(plans, key=lambda plan: plan.gain)
+    worthwhile = [plan for plan in plans if 3 * plan.gain >= largest.gain]
+    thriftiest = max(worthwhile, key=lambda plan: plan.thrift)
+    is_much_thriftier = thriftiest.thrift > 1.25 * largest.thrift
+    if is_much_thriftier:
+        yield from _wrapping(scene, thriftiest)
+    # That alone may not be enough to fit, so a much larger saving is offered as well.
+    if not is_much_thriftier or largest.gain > 1.25 * thriftiest.gain:
+        yield from _wrapping(scene, largest)
 
 
 def checkpoint_segments(scene: Scene) -> Iterator[Rewrite]:
@@ -136,39 +145,43 @@ def _plan(scene: Scene, blocks: list[tuple[ModuleCall, range]]) -> _Plan | None:
     if not work:
         return None  # Pointwise ops alone, which `recompute` covers.
     ledger = Ledger(scene)
-    gain = ledger.gain(rewrites)
-    rebuilt = max(ledger.gain([rewrite]) for rewrite in rewrites)
-    if gain - rebuilt < _LEAST_GAIN * activation_bytes(scene.graph):
+    gain = ledger.gain(rewrites) - max(ledger.gain([rewrite]) for rewrite in rewrites)
+    if gain < _LEAST_GAIN * activation_bytes(scene.graph):
         return None
-    return _Plan(rewrites, gain, work / sum(map(_multiplications, scene.nodes)))
+    return _Plan(
+        rewrites, gain, work / sum(map(_multiplications, scene.nodes)), [span for _, span in blocks]
+    )
 
 
-def _wrapping(scene: Scene, plan: _Plan, visits: list[ModuleCall]) -> Iterator[Rewrite]:
-    spans = [scene.spans[visit.id] for visit in visits]
+def _wrapping(scene: Scene, plan: _Plan) -> Iterator[Rewrite]:
     names = list(dict.fromkeys(rewrite.node.module for rewrite in plan.rewrites))
     listing = "[\n" + "".join(f"        {name!r},\n" for name in names) + "    ]"
     why, is_plain = _why(scene, plan), True
-    if any(_updates_statistics(scene, span) for span in spans):
+    if any(_updates_statistics(scene, span) for span in plan.spans):
         code = _BLOCKS.format(paths=listing, extra=", context_fn=partial(contexts, block)")
         code = f"from contextlib import contextmanager, nullcontext{code}{_KEEPING_STATISTICS}"
-        why += " A plain checkpoint would update batch norm's statistics twice: this one does not."
+        why += " A plain checkpoint would update the running statistics twice. This does not."
         is_plain = False
     else:
         code = _BLOCKS.format(paths=listing, extra="")
-    if any(_fills_a_cache(scene, span) for span in spans):
+    if any(_fills_a_cache(scene, span) for span in plan.spans):
         why += " Turn their key-value cache off first (use_cache=False): it cannot be filled twice."
         is_plain = False
-    advice = _NOTHING_YET._replace(
-        title=f"Checkpoint {listed(paths(names), 2)}", why=why, code=code
-    )
+    advice = _NOTHING_YET._replace(title=f"Checkpoint {_name(names)}", why=why, code=code)
     for rewrite in plan.rewrites:
         yield rewrite._replace(advice=advice, wraps=rewrite.node.module if is_plain else None)
 
 
+def _name(names: list[str]) -> str:
+    folded = paths(names)
+    patterns = (re.sub(r"\d+", "*", name) for name in names)
+    return listed(folded if len(folded) < 3 else patterns, most=3)
+
+
 def _why(scene: Scene, plan: _Plan) -> str:
     why = (
-        f"Each of these {len(plan.rewrites)} blocks then keeps only its inputs, and backward rebuilds"
-        f" one at a time. About {plan.share:.0%} of the forward pass's arithmetic runs twice."
+        f"Each of these {len(plan.rewrites)} blocks then keeps only its inputs, and backward"
+        f" rebuilds one at a time. About {plan.share:.0%} of the forward arithmetic runs twice."
     )
     gradients = sum(p.nbytes for p in scene.graph.parameters if p.reached)
     if gradients > activation_bytes(scene.graph):

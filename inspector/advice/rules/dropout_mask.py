@@ -61,10 +61,10 @@ def pack_mask(result):
 
 def dropout_mask(scene: Scene) -> Iterator[Rewrite]:
     for node in scene.named(["MulBackward0"]):
-        if scene.op(node) in facts.DROPOUT_OPS and (mask := slot(node, "other")):
-            # Elsewhere a float mask comes from `inplace=True`, and the fused op draws another.
-            if device_type(mask) == "cpu":
-                yield Rewrite(_TO_BYTES, node, [(node.id, mask)], numel(mask))
+        mask = slot(node, "other") if scene.op(node) == "dropout" else None
+        # Elsewhere a float mask comes from `inplace=True`, and the fused op draws another.
+        if mask and device_type(mask) == "cpu":
+            yield Rewrite(_TO_BYTES, node, [(node.id, mask)], numel(mask))
     for node in scene.named(facts.BOOL_DROPOUTS):
         if scene.op(node).endswith("dropout") and (mask := slot(node, "result1")):
             yield Rewrite(_TO_BITS, node, [(node.id, mask)], -(-numel(mask) // 8))

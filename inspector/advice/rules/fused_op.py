@@ -134,5 +134,5 @@ def {name}({parameters}):
     return F.{name}({arguments})
 ''',
         "rounding",
-        slim_rule="recompute",
+        slim_rule=None if name == "layer_norm" else "recompute",
     )

@@ -6,12 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from inspector.advice import facts
+from inspector.advice.attention_pattern import SDPA
 from inspector.advice.regions import PRODUCT_OPS, recompute_code, recomputing
 from inspector.advice.savings import CHEAP, Advice, Rewrite
-from inspector.advice.scene import Scene, held, itemsize, numel, result_bytes
+from inspector.advice.scene import Scene, itemsize, numel, result_bytes
 from inspector.graph.model import Node, SavedTensor
 
-_USERS = PRODUCT_OPS | facts.CHEAP_OPS | {"scaled_dot_product_attention"}
+_USERS = PRODUCT_OPS | facts.CHEAP_OPS
 _KINDS = {
     "upcast": "a wider copy",
     "repeat-copy": "a copy with repeats",
@@ -27,15 +28,14 @@ class _Copy(NamedTuple):
 
 
 def hidden_copy(scene: Scene) -> Iterator[Rewrite]:
-    copies: dict[int, dict[int, _Copy]] = defaultdict(dict)
-    for node in scene.nodes:
-        for saved in node.saved and held(node):
-            if (copy := _copy(scene, saved)) and saved.storage and scene.op(node) in _USERS:
-                holders = saved.storage.holders
-                if scene.step(scene.nodes[holders[0]]) == scene.step(scene.nodes[holders[-1]]):
-                    copies[scene.step(node)[-1].id][saved.storage.id] = copy
-    for user_id, by_storage in copies.items():
-        user, found = scene.nodes[user_id], list(by_storage.values())
+    copies: dict[int, list[_Copy]] = defaultdict(list)
+    for holds in scene.releasable.values():
+        first, last = scene.nodes[holds[0][0]], scene.nodes[holds[-1][0]]
+        is_one_call = scene.step(first)[0] is scene.step(last)[0]
+        if is_one_call and _is_quick(scene, first) and (copy := _copy(scene, holds[0][1])):
+            copies[scene.step(first)[-1].id].append(copy)
+    for user_id, found in copies.items():
+        user = scene.nodes[user_id]
         nodes = {node.id: node for node in scene.step(user)}
         for copy in found:
             nodes.update((node.id, node) for node in _between(scene, copy.maker, user))
@@ -46,9 +46,15 @@ def hidden_copy(scene: Scene) -> Iterator[Rewrite]:
             yield rewrite
 
 
+def _is_quick(scene: Scene, user: Node) -> bool:
+    """Whether a checkpoint around this node's call would be about the copy, and little else."""
+    is_fused_attention = scene.op(user) == SDPA and user.name.startswith("ScaledDotProduct")
+    return is_fused_attention or scene.op(user) in _USERS
+
+
 def _copy(scene: Scene, saved: SavedTensor) -> _Copy | None:
     storage = saved.storage
-    if storage is None or storage.id not in scene.holds or storage.id in scene.last_writes:
+    if storage is None or storage.id in scene.last_writes:
         return None
     if saved.producer is not None:
         maker = scene.origin(saved.producer)
@@ -93,5 +99,6 @@ def _advice(kind: str, op: str, user: str) -> Advice:
         recompute_code(f"y = recompute(lambda x: {example}, x)"),
         "identical",
         CHEAP,
+        slim_rule=None if op == user else "casts" if kind == "upcast" else "recompute",
         rebuilds=True,
     )

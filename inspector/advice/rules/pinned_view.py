@@ -1,11 +1,10 @@
 """A small view that keeps all of a large storage alive."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from inspector.advice import facts
-from inspector.advice.savings import Advice, Hold, Rewrite
-from inspector.advice.scene import Scene, held
+from inspector.advice.savings import Advice, Rewrite
+from inspector.advice.scene import Scene
 from inspector.graph.model import Node, SavedTensor
 from inspector.graph.sizes import format_bytes
 
@@ -17,24 +16,18 @@ def compact(view):
 
 
 def pinned_view(scene: Scene) -> Iterator[Rewrite]:
-    views: dict[int, list[Hold]] = defaultdict(list)
-    for node in scene.nodes:
-        for saved in node.saved and held(node):
-            storage = saved.storage
-            if storage and 0 < 2 * saved.nbytes <= storage.nbytes and storage.id in scene.holds:
-                if _is_operand(scene, node, saved):
-                    views[storage.id].append((node.id, saved))
     # One pair of sizes for each line, so that its repeats stay one suggestion.
     advice: dict[object, Advice] = {}
-    for storage_id, holds in views.items():
-        nodes = [scene.nodes[node] for node, _ in holds]
-        kept, whole = sum(s.nbytes for _, s in holds), scene.graph.storages[storage_id].nbytes
-        if len(holds) == scene.holds[storage_id] and 4 * kept <= 3 * whole:
-            is_exact = all(_has_contiguous_rows(saved) for _, saved in holds)
-            key = nodes[0].source, scene.op(nodes[0]), is_exact
-            if key not in advice:
-                advice[key] = _advice(scene.op(nodes[0]), kept, whole, is_exact)
-            yield Rewrite(advice[key], nodes[0], holds, kept, (), nodes)
+    for storage, holds in scene.releasable.items():
+        kept, whole = sum(s.nbytes for _, s in holds), scene.graph.storages[storage].nbytes
+        if not 0 < 4 * kept <= 3 * whole or len(holds) < scene.holds[storage]:
+            continue
+        if all(_is_operand(scene, scene.nodes[node], saved) for node, saved in holds):
+            nodes = [scene.nodes[node] for node, _ in holds]
+            op, is_exact = scene.op(nodes[0]), all(_has_contiguous_rows(s) for _, s in holds)
+            words = _advice(op, kept, whole, is_exact)
+            words = advice.setdefault((nodes[0].source, op, is_exact), words)
+            yield Rewrite(words, nodes[0], holds, kept, (), nodes)
 
 
 def _is_operand(scene: Scene, node: Node, saved: SavedTensor) -> bool:
@@ -46,7 +39,7 @@ def _is_operand(scene: Scene, node: Node, saved: SavedTensor) -> bool:
 
 def _has_contiguous_rows(saved: SavedTensor) -> bool:
     """Otherwise the copy may run through another kernel, which rounds differently."""
-    return bool(saved.strides) and 1 in (saved.strides or ())[-2:]
+    return 1 in (saved.strides or ())[-2:]
 
 
 def _advice(op: str, kept: int, whole: int, is_exact: bool) -> Advice:

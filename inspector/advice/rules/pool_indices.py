@@ -15,7 +15,7 @@ def pool_indices(scene: Scene) -> Iterator[Rewrite]:
         if indices and pooled and pooled.shape:
             dims = 3 if "3D" in node.name else 2
             plane = prod(pooled.shape[-dims:])
-            width = 1 if plane <= 2**8 else 2 if plane <= 2**15 else 4 if plane <= 2**31 else 8
+            width = 1 if plane <= 2**7 else 2 if plane <= 2**15 else 4 if plane <= 2**31 else 8
             advice = _advice(node.name, dims)
             yield Rewrite(advice, node, [(node.id, indices)], width * numel(indices))
 
@@ -37,7 +37,7 @@ def narrow_indices(result):
         node = node.next_functions[0][0] if node.next_functions else None
     if node is not None and node._raw_saved_result1.unpack_hook is None:
         last = node._saved_self.shape[-{dims}:].numel() - 1
-        types = torch.uint8, torch.int16, torch.int32, torch.int64
+        types = torch.int8, torch.int16, torch.int32, torch.int64
         dtype = next(dtype for dtype in types if last <= torch.iinfo(dtype).max)
         node._raw_saved_result1.register_hooks(lambda i: i.to(dtype, copy=True), lambda i: i.long())
     return result

@@ -21,7 +21,8 @@ Step = list[Node]
 
 
 def recompute(scene: Scene) -> Iterator[Rewrite]:
-    ledger, claimed = Ledger(scene), set()
+    ledger = Ledger(scene)
+    claimed: set[int] = set()
     for steps in _chains(scene):
         product = _product_after(scene, steps[-1][-1])
         if product and product[0].id in claimed:
@@ -73,7 +74,7 @@ def _product_after(scene: Scene, end: Node) -> list[Node]:
 def _options(scene: Scene, steps: list[Step], product: list[Node]) -> Iterator[Rewrite]:
     """The chain with and without the calls at either end that keep nothing themselves."""
     keeping = [index for index, step in enumerate(steps) if _keeps_something(scene, step)]
-    endings = [(keeping[-1] + 1, [])] if keeping else []
+    endings: list[tuple[int, Step]] = [(keeping[-1] + 1, [])] if keeping else []
     if _keeps_something(scene, product):
         endings.append((len(steps), product))
     latest_start = keeping[0] if keeping else len(steps) - 1

@@ -5,8 +5,8 @@ from functools import cache
 
 from inspector.advice import facts
 from inspector.advice.rules.shape_only import keep_shape_code, unread
-from inspector.advice.savings import Advice, Hold, Rewrite
-from inspector.advice.scene import Scene, numel, slot
+from inspector.advice.savings import Advice, Rewrite
+from inspector.advice.scene import Hold, Scene, numel, slot
 from inspector.graph.model import Node, Storage
 
 _SLOTS = {**facts.SIGN_ONLY, "HardtanhBackward0": "self"}
@@ -64,12 +64,12 @@ def _advice(op: str, sharer: str | None) -> Advice:
             f"{why} Change only the places listed: elsewhere another op keeps the same tensor.",
             f"import torch\n\n{_MASKED[op]}",
             "identical",
-            slim_rule="masks" if op != "hardtanh" else None,
+            slim_rule="masks",
         )
     return Advice(
         "relu-mask",
         f"Keep a bool mask for {op}, and only the shape in {sharer}",
-        f"{why} {sharer} keeps the same tensor and never reads it, so the two changes pay together.",
+        f"{why} {sharer} keeps the same tensor and never reads it: the changes pay together.",
         f"{keep_shape_code(sharer, 'layer')}\n{_MASKED[op]}",
         "identical",
     )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from inspector.advice import facts
 from inspector.advice.regions import PRODUCT_OPS
-from inspector.advice.savings import Advice, Hold, Rewrite
-from inspector.advice.scene import LEAF, Scene, held, numel
+from inspector.advice.savings import Advice, Rewrite
+from inspector.advice.scene import LEAF, Hold, Scene, numel
 from inspector.graph.model import Node, Storage
 
 _CACHE = '''
@@ -74,18 +74,14 @@ def frozen_cast(scene: Scene) -> Iterator[Rewrite]:
 
 def _casts(scene: Scene) -> Iterator[_Cast]:
     """Every kept copy of a whole storage in another dtype."""
-    holds: dict[int, list[Hold]] = defaultdict(list)
-    for node in scene.nodes:
-        for saved in node.saved and held(node):
-            if saved.storage and saved.storage.id in scene.holds:
-                holds[saved.storage.id].append((node.id, saved))
-    for storage_id, holders in holds.items():
+    for storage_id, holders in scene.releasable.items():
         copy, producer = scene.graph.storages[storage_id], holders[0][1].producer
         maker = None if producer is None else scene.origin(producer)
         source = _source(scene, copy, maker)
-        if source and source.dtype != copy.dtype and numel(source) == numel(copy):
-            if storage_id not in scene.last_writes:
-                yield _Cast(source, copy, maker, holders)
+        if source is None or storage_id in scene.last_writes:
+            continue
+        if source.dtype != copy.dtype and numel(source) == numel(copy):
+            yield _Cast(source, copy, maker, holders)
 
 
 def _source(scene: Scene, copy: Storage, maker: Node | None) -> Storage | None:
@@ -154,4 +150,5 @@ def _storing(dtype: str) -> Advice:
         " Nothing here uses the original.",
         _STORE.format(dtype=dtype),
         "identical",
+        slim_rule="casts",
     )

@@ -5,8 +5,8 @@ from functools import cache
 
 from inspector.advice import facts
 from inspector.advice.formulas import formula, shape_only_form
-from inspector.advice.savings import Advice, Hold, Rewrite
-from inspector.advice.scene import Scene, held, shape_of, unread_slots
+from inspector.advice.savings import Advice, Rewrite
+from inspector.advice.scene import Hold, Scene, held, shape_of, unread_slots
 from inspector.advice.wording import listed
 from inspector.graph.findings import Effect
 from inspector.graph.model import Node
