@@ -31,7 +31,7 @@ class Site:
         if memory is not None and memory.nbytes() == self.nbytes:
             return memory
         if (holding := self.find_holding()) and holding.whole is None:
-            return holding.memory()
+            return holding.rebuilt()
         memory = torch.zeros(self.nbytes, dtype=torch.uint8, device=self.device).untyped_storage()
         self.memory = ref(memory)
         return memory

@@ -47,7 +47,8 @@ class Holding:
         self.rewrite: Rewrite | None = None
         self.is_exact = True
         self.watch: list[ReferenceType[Tensor]] = []
-        self._seal: Seal | None = None
+        self.seal: Seal | None = None
+        """Set if recipes rest on it while others can still write to it."""
         self._form: Form | None = None
         self._rebuilt: Tensor | None = None
         self._slots = self._unread = 0
@@ -74,11 +75,6 @@ class Holding:
         has_size = self.whole.data.untyped_storage().nbytes() == self.nbytes
         return has_size and all(k.data._version == k.version for k in (self.whole, *self.readers))
 
-    def seal(self) -> None:
-        """Others can still write to this storage, and recipes must not read what they write."""
-        if self.whole and not self._seal:
-            self._seal = Seal(self.whole.data.untyped_storage())
-
     def plan(self, rewrite: Rewrite | None) -> None:
         for source in self.sources:
             source.dependents.discard(self)
@@ -86,6 +82,8 @@ class Holding:
         self.is_exact &= rewrite is None or rewrite.is_exact
         for source in self.sources:
             source.dependents.add(self)
+            if source.whole and not source.seal and source.count_outsiders():
+                source.seal = Seal(source.whole.data.untyped_storage())
 
     def shrink(self) -> None:
         """Apply the plan, and let go of the storage."""
@@ -99,50 +97,39 @@ class Holding:
 
     def restore(self) -> None:
         """Keep the storage whole from now on, as plain autograd would."""
-        if form := self._form:
-            self._rebuilt = self._rebuild(form)
-            self._form = None
+        if self._form and self._rebuilt is None:
+            self._rebuilt = self._form.rebuild()
+        self._form = None
         self.plan(None)
 
-    def memory(self) -> Memory:
-        if whole := self.whole:
-            memory: Memory = whole.data.untyped_storage()
-            if whole.data._version != whole.version or memory.nbytes() != self.nbytes:
-                raise RuntimeError(MODIFIED)
-            return self._checked(memory)
-        form, rebuilt = self._form, self._rebuilt
-        if rebuilt is None:
+    def as_source(self) -> Memory:
+        """The storage, for a recipe to read."""
+        if not self.is_unchanged():
+            raise RuntimeError(MODIFIED)
+        memory: Memory = self.whole.data.untyped_storage() if self.whole else self.rebuilt()
+        if self.seal:
+            self.seal.check(memory)
+        return memory
+
+    def rebuilt(self) -> Memory:
+        """It stays for the other readers, so nothing is rebuilt twice in one backward pass."""
+        form, tensor = self._form, self._rebuilt
+        if tensor is None:
             assert form
-            rebuilt = self._rebuild_for_this_backward(form)
-        return rebuilt.untyped_storage()
+            tensor = form.rebuild()
+            if internals.is_in_backward():
+                self._rebuilt, self._unread = tensor, self._slots
+                # With create_graph, new nodes save it, and the small form would be an extra.
+                if torch.is_grad_enabled() or not internals.backward_keeps_graph():
+                    self.restore()
+                else:
+                    internals.after_backward(self._forget_rebuilt)
+        return tensor.untyped_storage()
 
     def note_read(self) -> None:
         self._unread -= 1
         if self._unread <= 0:
             self._forget_rebuilt()
-
-    def _rebuild_for_this_backward(self, form: Form) -> Tensor:
-        """It stays for the other readers, so nothing is rebuilt twice in one backward pass."""
-        rebuilt = self._rebuild(form)
-        if internals.is_in_backward():
-            self._rebuilt, self._unread = rebuilt, self._slots
-            # With create_graph, new nodes save what we rebuild: the small form would be an extra.
-            if torch.is_grad_enabled() or not internals.backward_keeps_graph():
-                self.restore()
-            else:
-                internals.after_backward(self._forget_rebuilt)
-        return rebuilt
-
-    def _rebuild(self, form: Form) -> Tensor:
-        if (rebuilt := self._rebuilt) is None:
-            rebuilt = form.rebuild()
-            self._checked(rebuilt.untyped_storage())
-        return rebuilt
-
-    def _checked(self, memory: Memory) -> Memory:
-        if self._seal:
-            self._seal.check(memory)
-        return memory
 
     def _forget_rebuilt(self) -> None:
         if self._form:
@@ -157,7 +144,7 @@ class Window(NamedTuple):
 
     def unpack(self) -> Tensor:
         with in_private():
-            tensor = self.layout.over(self.holding.memory())
+            tensor = self.layout.over(self.holding.rebuilt())
         self.holding.note_read()
         return tensor
 

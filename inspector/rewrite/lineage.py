@@ -17,13 +17,13 @@ class Lineage:
         found: dict[int, BackwardNode] = {}
         while roots:
             node = roots.pop()
-            if (number := node._sequence_nr()) >= first and number not in self._parents:
-                # A node with no edges accumulates a gradient, and has no number of its own.
-                if edges := node.next_functions:
-                    parents = [parent for parent, _ in edges if parent is not None]
-                    self._parents[number] = [parent._sequence_nr() for parent in parents]
-                    found[number] = node
-                    roots += parents
+            number = node._sequence_nr()
+            # A node with no edges accumulates a gradient, and has no number of its own.
+            if number >= first and number not in self._parents and (edges := node.next_functions):
+                parents = [parent for parent, _ in edges if parent is not None]
+                self._parents[number] = [parent._sequence_nr() for parent in parents]
+                found[number] = node
+                roots += parents
         return [found[number] for number in sorted(found)]
 
     def keeps_alive(self, node: int, others: list[int]) -> bool:

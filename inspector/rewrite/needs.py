@@ -33,7 +33,8 @@ Need = Sign | Between | Positions | None
 # Forward has made or checked these indices, so each is within an axis of the node's input...
 _INDEXING_THE_INPUT = frozenset(
     """IndexBackward0 IndexSelectBackward0 KthvalueBackward0 MaxBackward0 MedianBackward1
-    MinBackward0 ModeBackward0 NanmedianBackward1 SortBackward0 SortBackward1 TopkBackward0""".split()
+    MinBackward0 ModeBackward0 NanmedianBackward1 SortBackward0 SortBackward1
+    TopkBackward0""".split()
 )
 # ...or of its output.
 _INDEXING_THE_OUTPUT = frozenset(

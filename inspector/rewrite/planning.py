@@ -15,6 +15,7 @@ from inspector.rewrite.holding import Holding, Rewrite
 from inspector.rewrite.layout import Layout
 from inspector.rewrite.lineage import Lineage
 from inspector.rewrite.recipe import Argument, Instruction, Recipe
+from inspector.rewrite.seal import Seal
 from inspector.rewrite.steps import Operand, Step, replace
 from inspector.rewrite.tracing import ALIGNMENT
 from inspector.rewrite.values import Value
@@ -63,35 +64,35 @@ class Planner:
         return all(self._resolve(operand, step) for operand in step.operands)
 
     def _resolve(self, operand: Operand, step: Step) -> bool:
-        value, layout = operand.value, operand.layout
-        is_small = operand.copy is not None
-        if operand.copy is not None and self._may_copy:
-            self._arguments[operand] = Argument(operand.copy, _within_copy(layout))
-        elif source := self._source(value, any_parameter=is_small or step.rule == "casts"):
+        value, layout, copy = operand.value, operand.layout, operand.copy
+        if copy is not None and self._may_copy:
+            self._arguments[operand] = Argument(copy, _within_copy(layout))
+        elif source := self._source(operand, step):
             self._arguments[operand] = Argument(source, layout)
         else:
             self._arguments[operand] = Argument(value.serial, layout)
             return self._include(value)
         return True
 
-    def _source(self, value: Value, any_parameter: bool) -> Holding | None:
-        """Other parameters must be saved too: people clone one so that they can change it."""
-        leaf = value.leaf() if value.leaf else None
-        is_kept = (any_parameter and isinstance(leaf, nn.Parameter)) or all(
-            self._lineage.keeps_alive(reader, value.savers) for reader in self._readers
-        )
-        if not is_kept or not value.is_intact():
+    def _source(self, operand: Operand, step: Step) -> Holding | None:
+        value, copy = operand.value, operand.copy
+        if not value.is_intact():
             return None
-        holding = value.site.find_holding()
-        if holding is None and leaf is not None:
-            if leaf._version != value.version or leaf.untyped_storage() is not value.site.memory():
-                return None
-            holding = Holding(leaf)
-            holding.seal()
-            value.site.holding = ref(holding)
-        if holding and holding.is_exact and holding.is_unchanged():
-            return holding
-        return None
+        leaf = value.find_leaf()
+        if isinstance(leaf, nn.Parameter) and copy is not None and len(copy) == value.site.nbytes:
+            small = Holding(leaf)
+            small.seal = Seal(copy.untyped_storage())
+            return small
+        # Any other use of a parameter must save it: people clone one so that they can change it.
+        is_cast_parameter = value.seal is not None and step.rule == "casts"
+        is_saved = (self._lineage.keeps_alive(reader, value.savers) for reader in self._readers)
+        if not is_cast_parameter and not all(is_saved):
+            return None
+        holding = value.site.find_holding() or (None if leaf is None else Holding(leaf))
+        if holding is None or not holding.is_exact or not holding.is_unchanged():
+            return None
+        value.site.holding, holding.seal = ref(holding), value.seal or holding.seal
+        return holding
 
     def _rule(self, sources: tuple[Holding, ...]) -> SlimRule:
         rules = {step.rule for step in self._steps.values()}
@@ -108,10 +109,11 @@ class Planner:
             for operand in step.operands
             if isinstance(origin := self._arguments[operand].origin, int)
         }
-        bound = partial(replace, Operand, self._arguments.__getitem__)
         return {
             number: Instruction(
-                *(step.kernel, bound(step.args), bound(step.kwargs), step.settings),
+                step.kernel,
+                replace(Operand, self._arguments.__getitem__, step.arguments),
+                step.settings,
                 tuple(result for result, last in last_reader.items() if last == number),
             )
             for number, step in ordered

@@ -21,8 +21,7 @@ class Argument(NamedTuple):
 
 class Instruction(NamedTuple):
     kernel: Kernel
-    args: Any
-    kwargs: dict[str, Any]
+    arguments: Any
     settings: settings.Settings
     spent: tuple[int, ...]
     """The earlier results that no later step reads."""
@@ -38,12 +37,12 @@ class Recipe:
         def tensor_for(argument: Argument) -> Tensor:
             origin = argument.origin
             if isinstance(origin, Holding):
-                return argument.layout.over(origin.memory())
+                return argument.layout.over(origin.as_source())
             tensor = results[origin] if isinstance(origin, int) else origin
             return argument.layout.over(tensor.untyped_storage())
 
         for number, step in self._instructions.items():
-            args, kwargs = replace(Argument, tensor_for, (step.args, step.kwargs))
+            args, kwargs = replace(Argument, tensor_for, step.arguments)
             with settings.applied(step.settings):
                 results[number] = tensors_in(step.kernel(*args, **kwargs))[0]
             del args, kwargs

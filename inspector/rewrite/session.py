@@ -92,14 +92,6 @@ class Session:
                 self._waiting.clear()
                 for value in list(self._values.present.values()):
                     value.unmark()
-                    holding = value.site.find_holding()
-                    if (
-                        holding
-                        and holding.whole
-                        and holding.dependents
-                        and holding.count_outsiders()
-                    ):
-                        holding.seal()
                 self._values.present.clear()
 
     def _expose(self, operands: list[Tensor], is_replaced: bool) -> None:
@@ -167,6 +159,8 @@ class Session:
                 if is_last_look:
                     self._plan_for_later(value, holding, outsiders)
                 return
+            if value.is_marked and value.is_intact():
+                holding.seal = None
             holding.plan(self._choose(value, holding, may_copy=True))
             if holding.rewrite:
                 holding.shrink()

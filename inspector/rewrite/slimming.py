@@ -4,6 +4,8 @@ import threading
 from contextlib import ContextDecorator
 from typing import Any, get_args
 
+import torch
+
 from inspector.advice.facts import SlimRule
 from inspector.capture import ops
 from inspector.capture.patches import QuietMode
@@ -32,15 +34,17 @@ class slim(ContextDecorator):
         self._rules = frozenset(rules or RULES)
 
     def __enter__(self) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            return
         if _thread.mode is None:
             _thread.mode = _Mode().__enter__()
-        _thread.mode.push(self._rules)
+        _thread.mode.open(self._rules)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        mode = _thread.mode
-        assert mode
+        if torch.compiler.is_dynamo_compiling() or (mode := _thread.mode) is None:
+            return
         try:
-            mode.pop(failed=kind is not None)
+            mode.close(failed=kind is not None)
         finally:
             if not mode.sessions:
                 _thread.mode = None
@@ -54,12 +58,12 @@ class _Mode(QuietMode):
         self.sessions: list[Session] = []
         self._ops: dict[Any, ops.Op] = {}
 
-    def push(self, rules: frozenset[SlimRule]) -> None:
+    def open(self, rules: frozenset[SlimRule]) -> None:
         self.sessions.append(Session(rules))
         for outer in self.sessions[-2:-1]:
             outer.finish()
 
-    def pop(self, failed: bool) -> None:
+    def close(self, failed: bool) -> None:
         self.sessions.pop().finish(failed)
 
     def __torch_function__(

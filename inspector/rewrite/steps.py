@@ -51,8 +51,8 @@ class Step(NamedTuple):
     """One run of a kernel, whose first result filled a storage."""
 
     kernel: Kernel
-    args: Any
-    kwargs: dict[str, Any]
+    arguments: Any
+    """Its args and kwargs, with an operand for each tensor."""
     operands: list[Operand]
     result: Layout
     rule: SlimRule

@@ -9,15 +9,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inspector.advice import facts
+from inspector.advice.facts import SlimRule
 from inspector.capture import internals, ops
 from inspector.capture.tensors import base_of
 from inspector.capture.view_writes import Kept
 from inspector.rewrite import layout, settings, steps
-from inspector.rewrite.layout import Layout, flat, is_large, is_plain
+from inspector.rewrite.layout import Layout, Memory, flat, is_large, is_plain
+from inspector.rewrite.seal import Seal
 from inspector.rewrite.steps import Kernel, Operand, Step, Traits
 from inspector.rewrite.values import Value, Values
 
@@ -107,20 +109,22 @@ class Tracer(TorchDispatchMode):
         value.mark(result)
         value.two_values = _two_values(traits.name, args, kwargs, before, result)
         if traits.rule:
-            for tensor in tensors if traits.rule != "attention" else ():
-                operand = before[id(tensor)]
-                if operand.layout.span * _SMALL <= memory.nbytes() and not (
-                    traits.written and tensor.untyped_storage() is memory
-                ):
-                    operand.copy = _copy(tensor, operand.layout)
-            noted = partial(steps.replace, Tensor, lambda tensor: before[id(tensor)])
+            for tensor in tensors:
+                _secure(before[id(tensor)], tensor, traits.rule, memory)
             operands = list(before.values())
             depth, copied = _history(operands)
             # What no recipe would reach back to is forgotten, so that a long loop piles up nothing.
             if depth <= _DEEPEST and copied <= memory.nbytes():
+                arguments = steps.replace(Tensor, lambda t: before[id(t)], (again, kwargs))
                 value.step = Step(
-                    *(kernel, noted(again), noted(kwargs), operands, Layout.of(result)),
-                    *(traits.rule, settings.current(), depth, copied),
+                    kernel=kernel,
+                    arguments=arguments,
+                    operands=operands,
+                    result=Layout.of(result),
+                    rule=traits.rule,
+                    settings=settings.current(),
+                    depth=depth,
+                    copied=copied,
                 )
         return output
 
@@ -137,10 +141,14 @@ def _written(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> l
     )
 
 
-def _copy(tensor: Tensor, window: Layout) -> Tensor:
-    """The bytes under a window, from the aligned address before it."""
-    start = window.offset * window.dtype.itemsize
-    return flat(tensor.untyped_storage())[start - start % ALIGNMENT : start + window.span].clone()
+def _secure(operand: Operand, tensor: Tensor, rule: SlimRule, result: Memory) -> None:
+    """Copy a small operand, and seal a parameter that is cast, before anything can change them."""
+    window, memory, value = operand.layout, tensor.untyped_storage(), operand.value
+    if rule != "attention" and window.span * _SMALL <= result.nbytes() and memory is not result:
+        start = window.offset * window.dtype.itemsize
+        operand.copy = flat(memory)[start - start % ALIGNMENT : start + window.span].clone()
+    elif rule == "casts" and not value.seal and isinstance(value.find_leaf(), nn.Parameter):
+        value.seal = Seal(memory)
 
 
 def _history(operands: list[Operand]) -> tuple[int, int]:

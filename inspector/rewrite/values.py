@@ -18,6 +18,7 @@ from inspector.capture.tensors import base_of, parts
 from inspector.rewrite.blank import Site
 from inspector.rewrite.holding import Holding
 from inspector.rewrite.layout import Memory, flat, in_private
+from inspector.rewrite.seal import Seal
 
 if TYPE_CHECKING:
     from inspector.rewrite.steps import Step
@@ -33,7 +34,7 @@ class Value:
         self.serial = next(_serials)
         self.site = Site(tensor.untyped_storage())
         self.version = tensor._version
-        self.leaf = ref(base) if is_lasting(base) else None
+        self._leaf = ref(base) if is_lasting(base) else None
         self.is_exposed = is_exposed
         """Something that we cannot watch may write to it at any time."""
         self.is_marked = self.is_overwritten = False
@@ -42,9 +43,18 @@ class Value:
         self.users: dict[int, ReferenceType[Tensor]] = {}
         """The user's tensors on the storage, as far as they were seen."""
         self.step: Step | None = None
+        self.seal: Seal | None = None
+        """Of a parameter, from when it was first cast."""
         self.casts: dict[Hashable, ReferenceType[Holding]] = {}
         self.two_values: tuple[torch.dtype, Callable[[Tensor], Tensor] | None] | None = None
         """If it was made of zeros and ones: its type, and what scaled them since."""
+
+    def find_leaf(self) -> Tensor | None:
+        """The parameter or the like that owns the storage, unless it has changed since."""
+        leaf = self._leaf() if self._leaf else None
+        if leaf is None or leaf._version != self.version:
+            return None
+        return leaf if leaf.untyped_storage() is self.site.memory() else None
 
     def mark(self, tensor: Tensor) -> None:
         if not self.is_exposed:
