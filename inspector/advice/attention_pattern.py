@@ -88,7 +88,8 @@ def obstacles(scene: Scene, found: Attention) -> list[str]:
         f"{found.device} has no fused kernel that trains in {found.matrix.dtype}": not (
             found.device == "cpu" or (found.device == "cuda" and found.matrix.dtype != "float64")
         ),
-        "it does more than scale, mask and softmax": not is_inside and not _is_plain(scene, found),
+        "it does more than scale, one mask and softmax": not is_inside
+        and not _is_plain(scene, found),
     }
     return [reason for reason, holds in reasons.items() if holds]
 
@@ -159,8 +160,10 @@ def _is_only_returned(scene: Scene, node: Node) -> bool:
 
 def _is_plain(scene: Scene, found: Attention) -> bool:
     rank = len(shape_of(found.softmax))
+    masks = sum(node.name in {*_MASKING, "BaddbmmBackward0"} for node in found.nodes)
     return (
         found.softmax.values["dim"] in (-1, rank - 1)
+        and masks <= 1
         and all(node.name in _COPYING | _MASKING or _is_scaling(node) for node in found.before)
         and all(scene.op(n).endswith("dropout") for n in found.after if n.name in _DROPPING)
         and found.mixing.inputs[-2] == (found.after or [found.softmax])[-1].id

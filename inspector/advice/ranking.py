@@ -76,13 +76,18 @@ def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[Offer]:
     """Each slot goes to the first of the alternatives that makes it pay."""
     taken = Ledger(scene)
     for rule in alternatives:
-        edits: dict[Advice, dict[Hashable, list[Rewrite]]] = defaultdict(lambda: defaultdict(list))
+        edits: dict[Hashable, dict[Hashable, list[Rewrite]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for rewrite in filter(taken.is_open, rule(scene)):
-            edits[rewrite.advice][rewrite.wraps or _edit(scene, rewrite.node)].append(rewrite)
-        for advice, edit in edits.items():
-            rewrites = _paying(Ledger(scene), list(edit.values()))
+            # Repeats differ at most in their explanation. That of the largest stands for all.
+            repeats = edits[rewrite.advice._replace(why="", is_minor=False)]
+            repeats[rewrite.wraps or _edit(scene, rewrite.node)].append(rewrite)
+        for repeats in edits.values():
+            rewrites = _paying(Ledger(scene), list(repeats.values()))
             if (nbytes := Ledger(scene).gain(rewrites)) <= 0:
                 continue
+            advice = rewrites[0].advice
             if advice.rebuilds and not _lowers_peak(scene, rewrites, nbytes):
                 if advice.is_minor:
                     continue

@@ -12,11 +12,11 @@ from inspector.graph.model import Node, Storage
 # What a freed byte is worth, by the time that freeing it costs.
 FREE = 1.0
 CHEAP = 0.6
-COSTLY = 0.1
+COSTLY = 0.07
 
 
 class Advice(NamedTuple):
-    """The words of a suggestion. Rewrites with equal advice become one suggestion."""
+    """The words of a suggestion."""
 
     rule: str
     title: str

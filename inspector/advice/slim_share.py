@@ -4,7 +4,7 @@ It recomputes a tensor only from what an earlier node keeps anyway, where an edi
 """
 
 from inspector.advice.savings import Rewrite
-from inspector.advice.scene import Hold, held, numel
+from inspector.advice.scene import Hold, held, numel, shape_of
 from inspector.graph.model import Storage
 
 _SMALLEST = 1024
@@ -35,15 +35,14 @@ def _is_rebuilt(storage: Storage, rewrite: Rewrite) -> bool:
 
 
 def _probabilities(rewrite: Rewrite) -> list[Hold]:
-    """The T×T matrices, though not dropout's mask, if both q and k are kept."""
+    """The T×T matrices, though not dropout's mask, if q and k are kept and any bias is small."""
     softmax = rewrite.node
     products = [n for n in rewrite.involves if n.id < softmax.id and "mm" in n.name.lower()]
-    factors = list(held(products[-1]))
-    if (
-        products[-1].name != "BmmBackward0"
-        or len(factors) < 2
-        or any(min((f.shape or (0,))[-2:]) > _WIDEST_HEAD for f in factors)
-    ):
+    widths = [min((factor.shape or (0,))[-2:]) for factor in held(products[-1])]
+    biases = [s for s in rewrite.keeps if s.shape[-2:] == shape_of(softmax)[-2:] and not s.holders]
+    if products[-1].name != "BmmBackward0" or len(widths) < 2 or max(widths) > _WIDEST_HEAD:
+        return []
+    if any(8 * numel(bias) > numel(softmax) for bias in biases):
         return []
     return [
         (node, saved)

@@ -57,7 +57,7 @@ def test_attention_between_two_layers_is_fused(attend, mask):
     ("attend", "tensors", "reason"),
     [
         (lambda *qkv: by_hand(*qkv, p=0.1), inputs(2, 4), "no fused kernel has dropout"),
-        (lambda *qkv: by_hand(*qkv, torch.tanh), inputs(2, 4), "more than scale, mask"),
+        (lambda *qkv: by_hand(*qkv, torch.tanh), inputs(2, 4), "more than scale"),
         (by_hand, inputs(2, 4, width=8), "not as wide"),
         (lambda *qkv: sdpa(*qkv, dropout_p=0.1), inputs(2, 4), "dropout is not zero"),
         (sdpa, [*inputs(2, 4), leaf(LENGTH, LENGTH)], "mask needs a gradient"),

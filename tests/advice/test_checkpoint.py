@@ -82,7 +82,9 @@ def test_the_blocks_that_free_most_for_their_arithmetic_are_chosen():
         return x
 
     found = suggestions("checkpoint", layers, model, leaf(256, 64))
-    assert [suggestion.wraps for suggestion in found] == [("0.0", "1.0", "2.0", "3.0")]
+    thriftiest, largest = found
+    assert thriftiest.wraps == ("0.0", "1.0", "2.0", "3.0")
+    assert len(largest.wraps) == 8 and largest.bytes_freed > thriftiest.bytes_freed
 
 
 def test_a_flat_sequence_is_cut_into_segments():

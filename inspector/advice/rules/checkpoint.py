@@ -17,7 +17,7 @@ from inspector.graph.totals import activation_bytes
 
 _LEAST_GAIN = 0.15
 """As a share of the activation bytes."""
-_NOTHING_YET = Advice("checkpoint", "", "", "", "identical", COSTLY)
+_NOTHING_YET = Advice("checkpoint", "", "", "", "identical")
 _REGIONS = ("checkpoint", "compiled")
 _NORMS_WITH_STATISTICS = ("batch_norm", "instance_norm")
 
@@ -107,11 +107,8 @@ def checkpoint_segments(scene: Scene) -> Iterator[Rewrite]:
         spans = [[scene.spans[v.id] for v in group if v.id in scene.spans] for group in groups]
         plan = _plan(scene, [(parent, range(s[0].start, s[-1].stop)) for s in spans if s])
         if plan and not _updates_statistics(scene, scene.spans[parent.id]):
-            advice = _NOTHING_YET._replace(
-                title=f"Checkpoint {parent.path or 'the layers'} in segments of {length}",
-                why=_why(scene, plan),
-                code=_SEGMENTS.format(length=length),
-            )
+            what = f"{parent.path or 'the layers'} in segments of {length}"
+            advice = _advice(scene, plan, what, _SEGMENTS.format(length=length))
             yield from (rewrite._replace(advice=advice) for rewrite in plan.rewrites)
 
 
@@ -121,10 +118,13 @@ def _families(scene: Scene) -> list[list[ModuleCall]]:
     families = defaultdict(list)
     for visit in visits:
         if visit.path and len(scene.spans.get(visit.id, ())) > 1:
-            depth, parent = 0, visit.parent
-            while parent is not None:
-                depth, parent = depth + (visits[parent].type == visit.type), visits[parent].parent
-            families[visit.type, depth].append(visit)
+            lineage = [visit]
+            while (parent := lineage[-1].parent) is not None:
+                lineage.append(visits[parent])
+            # A module that the model does not own is named after its class, and has no path in it.
+            if not any(each.path.rpartition(".")[2] == each.type for each in lineage):
+                depth = sum(each.type == visit.type for each in lineage)
+                families[visit.type, depth].append(visit)
     return [family for family in families.values() if len(family) > 1]
 
 
@@ -156,20 +156,19 @@ def _plan(scene: Scene, blocks: list[tuple[ModuleCall, range]]) -> _Plan | None:
 def _wrapping(scene: Scene, plan: _Plan) -> Iterator[Rewrite]:
     names = list(dict.fromkeys(rewrite.node.module for rewrite in plan.rewrites))
     listing = "[\n" + "".join(f"        {name!r},\n" for name in names) + "    ]"
-    why, is_plain = _why(scene, plan), True
+    notes = []
     if any(_updates_statistics(scene, span) for span in plan.spans):
         code = _BLOCKS.format(paths=listing, extra=", context_fn=partial(contexts, block)")
         code = f"from contextlib import contextmanager, nullcontext{code}{_KEEPING_STATISTICS}"
-        why += " A plain checkpoint would update the running statistics twice. This does not."
-        is_plain = False
+        notes += ["A plain checkpoint would update the running statistics twice. This does not."]
     else:
         code = _BLOCKS.format(paths=listing, extra="")
     if any(_fills_a_cache(scene, span) for span in plan.spans):
-        why += " Turn their key-value cache off first (use_cache=False): it cannot be filled twice."
-        is_plain = False
-    advice = _NOTHING_YET._replace(title=f"Checkpoint {_name(names)}", why=why, code=code)
+        notes += ["Turn their cache off first (use_cache=False): it must not be filled twice."]
+    advice = _advice(scene, plan, _name(names), code, *notes)
     for rewrite in plan.rewrites:
-        yield rewrite._replace(advice=advice, wraps=rewrite.node.module if is_plain else None)
+        # With a note, a plain checkpoint around these paths would be wrong.
+        yield rewrite._replace(advice=advice, wraps=None if notes else rewrite.node.module)
 
 
 def _name(names: list[str]) -> str:
@@ -178,7 +177,7 @@ def _name(names: list[str]) -> str:
     return listed(folded if len(folded) < 3 else patterns, most=3)
 
 
-def _why(scene: Scene, plan: _Plan) -> str:
+def _advice(scene: Scene, plan: _Plan, what: str, code: str, *notes: str) -> Advice:
     why = (
         f"Each of these {len(plan.rewrites)} blocks then keeps only its inputs, and backward"
         f" rebuilds one at a time. About {plan.share:.0%} of the forward arithmetic runs twice."
@@ -186,7 +185,10 @@ def _why(scene: Scene, plan: _Plan) -> str:
     gradients = sum(p.nbytes for p in scene.graph.parameters if p.reached)
     if gradients > activation_bytes(scene.graph):
         why += f" The peak cannot fall below the gradients' {format_bytes(gradients)}."
-    return why
+    worth = COSTLY / max(plan.share, 1 / 4)
+    return Advice(
+        "checkpoint", f"Checkpoint {what}", " ".join([why, *notes]), code, "identical", worth
+    )
 
 
 def _updates_statistics(scene: Scene, span: range) -> bool:

@@ -16,8 +16,6 @@ def compact(view):
 
 
 def pinned_view(scene: Scene) -> Iterator[Rewrite]:
-    # One pair of sizes for each line, so that its repeats stay one suggestion.
-    advice: dict[object, Advice] = {}
     for storage, holds in scene.releasable.items():
         kept, whole = sum(s.nbytes for _, s in holds), scene.graph.storages[storage].nbytes
         if not 0 < 4 * kept <= 3 * whole or len(holds) < scene.holds[storage]:
@@ -25,9 +23,7 @@ def pinned_view(scene: Scene) -> Iterator[Rewrite]:
         if all(_is_operand(scene, scene.nodes[node], saved) for node, saved in holds):
             nodes = [scene.nodes[node] for node, _ in holds]
             op, is_exact = scene.op(nodes[0]), all(_has_contiguous_rows(s) for _, s in holds)
-            words = _advice(op, kept, whole, is_exact)
-            words = advice.setdefault((nodes[0].source, op, is_exact), words)
-            yield Rewrite(words, nodes[0], holds, kept, (), nodes)
+            yield Rewrite(_advice(op, kept, whole, is_exact), nodes[0], holds, kept, (), nodes)
 
 
 def _is_operand(scene: Scene, node: Node, saved: SavedTensor) -> bool:
