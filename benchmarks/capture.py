@@ -5,16 +5,13 @@ call that builds torchviz's graph, before any layout. Growth is measured in a ne
 size, on the same RNN, as CPU time and peak resident memory above the plain forward's.
 """
 
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import torch
 import torchviz
 
 import inspector
-from benchmarks.timing import race, table
+from benchmarks.timing import in_new_process, peak_resident, race, table
 from benchmarks.workloads import WORKLOADS, rnn
 
 
@@ -51,9 +48,9 @@ def _growth(steps):
     model, inputs = rnn(steps)
     look = inspector.inspect
     model(**inputs)
-    memory, start = _peak_resident(), time.process_time()
+    memory, start = peak_resident(), time.process_time()
     nodes = len(look(model, **inputs).nodes)
-    seconds, memory = time.process_time() - start, _peak_resident() - memory
+    seconds, memory = time.process_time() - start, peak_resident() - memory
     return (
         f"{nodes:,}",
         f"{seconds:.1f} s",
@@ -62,17 +59,8 @@ def _growth(steps):
     )
 
 
-def _peak_resident():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
-def _in_new_process(function, argument):
-    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
-        return pool.submit(function, argument).result()
-
-
 def figures():
-    growth = [_in_new_process(_growth, steps) for steps in (10_000, 50_000, 166_667)]
+    growth = [in_new_process(_growth, steps) for steps in (10_000, 50_000, 166_667)]
     overheads, walks = [], []
     for name, build in WORKLOADS.items():
         model, inputs = build()

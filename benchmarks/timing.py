@@ -1,8 +1,11 @@
 """Timing that is fair to every contender, and tables to paste into the docs."""
 
 import gc
+import resource
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 
 def race(contenders, rounds=7, clock=time.process_time):
@@ -15,6 +18,16 @@ def race(contenders, rounds=7, clock=time.process_time):
             run()
             seconds[name].append(clock() - start)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def in_new_process(function, *args):
+    """A forked child would start with this process's peak memory as its own."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def peak_resident():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def table(header, rows):

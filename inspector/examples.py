@@ -18,8 +18,7 @@ class Attention(nn.Module):
         future = torch.ones(x.size(1), x.size(1), dtype=torch.bool, device=x.device).triu(1)
         scores = (q @ k.mT / q.size(-1) ** 0.5).masked_fill(future, -torch.inf)
         mixed = self.dropout(scores.softmax(-1)) @ v
-        out: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
-        return out
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class Block(nn.Module):
@@ -34,7 +33,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(self.norm1(x))
-        return x + self.mlp(self.norm2(x))  # type: ignore[no-any-return]
+        return x + self.mlp(self.norm2(x))
 
 
 class GPT(nn.Module):
@@ -52,7 +51,7 @@ class GPT(nn.Module):
         context, following = tokens[:, :-1], tokens[:, 1:, None]
         positions = torch.arange(context.size(1), device=tokens.device)
         logits = self.head(self.norm(self.blocks(self.embed(context) + self.position(positions))))
-        return -logits.log_softmax(-1).gather(-1, following).mean()  # type: ignore[no-any-return]
+        return -logits.log_softmax(-1).gather(-1, following).mean()
 
 
 class CNN(nn.Module):

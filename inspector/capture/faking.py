@@ -114,6 +114,9 @@ class Faking(TorchDispatchMode):
     def _run_fake(self, func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         args, kwargs = map_tensors(self.fake, (args, kwargs))
         with self._mode:
+            if func is _aten._grouped_mm.default and args[0].dtype is torch.float32:
+                # The fake kernel has the limits of CUDA's. The CPU's takes any float type.
+                return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).float()
             return func(*args, **kwargs)
 
     def _is_known(self, tensor: Tensor) -> bool:

@@ -35,7 +35,6 @@ map_tensors = partial(torch.utils._pytree.tree_map_only, Tensor)
 """`map_tensors(function, nest)`"""
 
 MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
-FUNCTION_APPLY = torch.autograd.Function.apply.__code__
 CHECKPOINT = unwrap(torch.utils.checkpoint.checkpoint).__code__
 
 

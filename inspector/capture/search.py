@@ -54,7 +54,7 @@ def search(start: object, limit: float = float("inf"), named_globals: bool = Fal
 def census() -> Found:
     """Every tensor and module in the process. Costs some tens of milliseconds."""
     objects = gc.get_objects()
-    wanted = {*_family(Tensor), *_family(nn.Module)}
+    wanted = {*family(Tensor), *family(nn.Module)}
     return search(list(compress(objects, map(wanted.__contains__, map(type, objects)))))
 
 
@@ -93,8 +93,9 @@ def _names(code: CodeType) -> Iterable[str]:
             yield from _names(constant)
 
 
-def _family(base: type) -> Iterable[type]:
+def family(base: type) -> Iterable[type]:
+    """A class and all its subclasses."""
     yield base
     subclasses: list[type] = type.__subclasses__(base)
     for subclass in subclasses:
-        yield from _family(subclass)
+        yield from family(subclass)

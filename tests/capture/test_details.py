@@ -53,6 +53,15 @@ def test_nodes_have_module_paths_and_calls_have_their_inputs():
     assert [report.graph.storages[storage].shape for storage in call.inputs] == [(2, 8, 128)]
 
 
+def test_a_custom_function_is_one_call_at_the_line_that_applied_it():
+    report = report_of("ctx_saved")
+    node = only(report, "SavedExpBackward")
+    assert "function.apply(x)" in node.source.text
+    function, inner, _ = report.graph.calls
+    assert (function.id, function.op, len(function.inputs)) == (node.call, "SavedExp", 1)
+    assert (inner.op, inner.within) == ("exp", function.id)
+
+
 def test_a_module_called_twice_has_two_calls():
     calls = report_of("called_twice").graph.module_calls
     assert [call.path for call in calls] == ["", "0", "1", "2", "3"] * 2

@@ -101,7 +101,9 @@ def test_the_peak(build):
 def test_an_estimate():
     model, tokens = on_gpu(examples.gpt)
     expected = activation_bytes(assert_exact(model, tokens))
-    assert activation_bytes(capture_estimate(model, (tokens,), {})) == pytest.approx(expected, rel=0.01)
+    assert activation_bytes(capture_estimate(model, (tokens,), {})) == pytest.approx(
+        expected, rel=0.01
+    )
 
 
 def test_nothing_waits_for_the_device_and_its_generator_is_restored():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -50,9 +53,18 @@ def test_outputs_and_caches_are_shown_apart():
     assert (report.activation_bytes, totals.lingering_bytes(report.graph)) == (400, 800 + 400 + 4)
 
 
-def test_only_profile_measures_a_peak(capfd):
+def test_only_profile_measures_a_peak():
     model, tokens = examples.gpt(1, 4)
     assert inspector.inspect(model, tokens).peak_bytes is None
     assert inspector.estimate(model, tokens).peak_bytes is None
     assert inspector.profile(model, tokens).peak_bytes
-    assert capfd.readouterr() == ("", "")
+
+
+def test_a_first_profile_prints_nothing_and_does_not_import_the_compiler():
+    program = (
+        "import sys, torch, inspector;"
+        "inspector.profile(torch.nn.Linear(4, 1), torch.ones(4));"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""
