@@ -54,6 +54,8 @@ def operation(scene: Scene, node: Node) -> tuple[Node | float, ...] | None:
     name, values, parents = node.name, node.values, scene.parents(node)
     if any(len(parent.outputs) != 1 for parent in parents) or not (call := scene.call(node)):
         return None
+    if len(scene.step(node)) > 2:
+        return None  # Part of a larger op, whose options are not this node's constants.
     if name in _BINARY and values.get("alpha", 1) == 1:
         if len(parents) == 2:
             return tuple(parents)

@@ -43,6 +43,12 @@ def pasted(suggestion):
     return SimpleNamespace(**namespace)
 
 
+def wrapper(code):
+    """The function that makes a node keep only a shape. It is named after the op."""
+    (function,) = [value for name, value in vars(code).items() if name.startswith("shape_only_")]
+    return function
+
+
 def prove(rule, original, rewritten, *args, title=""):
     """`rewritten(code, *args)` is `original(*args)` with the one suggestion's code pasted in."""
     (suggestion,) = [s for s in suggestions(rule, original, *args) if title in s.title]

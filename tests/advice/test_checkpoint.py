@@ -121,3 +121,33 @@ def test_a_key_value_cache_has_to_be_turned_off_first():
         report = inspector.inspect(model, tokens, use_cache=use_cache)
         (blocks,) = [s for s in report.suggestions if s.title == "Checkpoint h.{0-2}"]
         assert ("use_cache=False" in blocks.why) == use_cache == (not blocks.wraps)
+
+
+def test_blocks_that_share_a_growing_list():
+    class Dense(Block):
+        def forward(self, features):
+            return self.layers(torch.cat(features, -1))
+
+    def grow(model, x):
+        features = [x]
+        for block in model:
+            features.append(block(features))
+        return features[-1]
+
+    def rewritten(code, model, x):
+        if not hasattr(model, "is_wrapped"):
+            model.is_wrapped = code.checkpoint_blocks(model)
+        return grow(model, x)
+
+    model = nn.ModuleList(Dense(nn.Linear(32 * n, 32), nn.Tanh()) for n in range(1, 7))
+    assert not prove("checkpoint", grow, rewritten, model, leaf(512, 32)).wraps
+
+
+def test_a_module_that_the_model_does_not_own_is_not_named():
+    class Model(nn.Module):
+        def forward(self, x):
+            for _ in range(4):
+                x = mlp()(x)
+            return x
+
+    assert not suggestions("checkpoint", Model(), leaf(512, 32))

@@ -82,7 +82,7 @@ def test_the_combined_figure_is_attained_by_applying_everything():
 
     def pool(x):
         narrow = code["pool-indices"].narrow_indices(F.max_pool2d(x, 2))
-        return code["shape-only"].keep_shape_only(narrow)
+        return code["shape-only"].shape_only_max_pool2d(narrow)
 
     after = graph_bytes(lambda: run(x, pool, code["dropout-mask"].dropout))
     assert findings.bytes_freed == graph_bytes(lambda: run(x)) - after
@@ -136,7 +136,7 @@ def test_a_name_cannot_break_out_of_the_comment():
     net = nn.Sequential()
     net.add_module("pool\nraise SystemExit", nn.AvgPool2d(2))
     (suggestion,) = inspector.inspect(lambda x: net(x + 1), leaf(2, 2, 8, 8)).suggestions
-    assert "raise SystemExit" in suggestion.code and pasted(suggestion).keep_shape_only
+    assert "raise SystemExit" in suggestion.code and pasted(suggestion).shape_only_avg_pool2d
 
 
 def test_paths_fold_their_numbers():
@@ -164,3 +164,24 @@ def test_advice_needs_neither_torch_nor_a_yaml_parser():
         "assert not {'torch', 'yaml'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_estimate_gets_the_advice_of_the_real_run():
+    model, tokens = examples.gpt(2, 64)
+    real, fake = inspector.inspect(model, tokens), inspector.estimate(model, tokens)
+    assert not fake.problems
+    assert [(s.title, s.bytes_freed) for s in fake.suggestions] == [
+        (s.title, s.bytes_freed) for s in real.suggestions
+    ]
+
+
+def test_nothing_is_suggested_for_what_a_compiler_or_a_hook_controls():
+    model, *inputs = examples.cnn(2)
+
+    def hooked():
+        with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda x: x):
+            return model(*inputs)
+
+    for function in hooked, lambda: torch.compile(model, backend="aot_eager")(*inputs):
+        report = inspector.inspect(function)
+        assert report.activation_bytes and not report.suggestions and not report.problems

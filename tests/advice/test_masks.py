@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.advice.proof import leaf, pasted, prove, suggestions
+from tests.advice.proof import leaf, pasted, prove, suggestions, wrapper
 
 IMAGES = 4, 8, 16, 16
 
@@ -71,7 +71,7 @@ def test_a_mask_and_a_frozen_convolution_pay_together():
     prove(
         "relu-mask",
         lambda m, x: m(x.relu()),
-        lambda c, m, x: c.keep_shape_only(m(c.relu(x))),
+        lambda c, m, x: wrapper(c)(m(c.relu(x))),
         nn.Conv2d(8, 8, 3).requires_grad_(False),
         leaf(*IMAGES),
     )

@@ -5,7 +5,7 @@ from torch import nn
 
 import inspector
 from inspector.advice import facts
-from tests.advice.proof import leaf, pasted, prove, suggestions
+from tests.advice.proof import leaf, pasted, prove, suggestions, wrapper
 from tests.support.cases import case
 
 ROWS = torch.arange(0, 64, 2)
@@ -49,7 +49,7 @@ WRAPPED = {
 def test_an_op_keeps_only_the_shape(name):
     op, shape = WRAPPED[name]
     suggestion = prove(
-        "shape-only", lambda x: op(x + 1), lambda c, x: c.keep_shape_only(op(x + 1)), leaf(*shape)
+        "shape-only", lambda x: op(x + 1), lambda c, x: wrapper(c)(op(x + 1)), leaf(*shape)
     )
     assert suggestion.effect == "identical"
     assert suggestion.formula != suggestion.better_formula
@@ -105,8 +105,8 @@ def test_two_holders_pay_only_together():
 
     def rewritten(c, x):
         h = x + 1
-        first = c.keep_shape_only(F.avg_pool2d(h, 2))
-        return first + c.keep_shape_only(F.avg_pool2d(h, 3, 2, 1))
+        first = wrapper(c)(F.avg_pool2d(h, 2))
+        return first + wrapper(c)(F.avg_pool2d(h, 3, 2, 1))
 
     assert len(prove("shape-only", original, rewritten, leaf(*PLANE)).nodes) == 2
 
@@ -114,7 +114,7 @@ def test_two_holders_pay_only_together():
 def test_the_wrapper_is_harmless_without_gradients():
     (suggestion,) = suggestions("shape-only", lambda x: F.avg_pool2d(x + 1, 2), leaf(*PLANE))
     pooled = F.avg_pool2d(torch.ones(PLANE), 2)
-    assert pasted(suggestion).keep_shape_only(pooled) is pooled
+    assert wrapper(pasted(suggestion))(pooled) is pooled
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_frozen_convolution_drops_its_input(convolution, shape):
     prove(
         "frozen-input",
         lambda m, x: m(x + 1),
-        lambda c, m, x: c.keep_shape_only(m(x + 1)),
+        lambda c, m, x: wrapper(c)(m(x + 1)),
         frozen(convolution),
         leaf(*shape),
     )
@@ -186,3 +186,16 @@ def test_quiet_where_the_input_is_needed_or_already_dropped(layer):
 def test_frozen_linear_gets_no_advice_at_all():
     function, args = case("frozen_linear")
     assert not inspector.inspect(function, *args).suggestions
+
+
+def test_the_wrapper_stands_back_once_the_weight_is_unfrozen():
+    conv, x = frozen(nn.Conv2d(8, 8, 3)), leaf(*PLANE)
+    code = pasted(*suggestions("frozen-input", lambda: conv(x + 1)))
+    conv.requires_grad_()
+    (expected,) = torch.autograd.grad(conv(x + 1).sum(), conv.weight)
+    (found,) = torch.autograd.grad(code.shape_only_conv(conv(x + 1)).sum(), conv.weight)
+    assert torch.equal(found, expected)
+
+
+def test_no_wrapper_is_offered_for_a_node_that_it_would_not_find():
+    assert not suggestions("shape-only", nn.LocalResponseNorm(3), leaf(*PLANE))

@@ -6,10 +6,8 @@ from inspector.advice.problems.merging import Sighting, merged
 from inspector.advice.scene import Scene
 from inspector.advice.wording import at, listed, sources
 from inspector.graph.findings import Problem
+from inspector.graph.model import Node
 from inspector.graph.totals import is_cost
-
-# Checkpoints and compiled regions use `ctx` on purpose, and are not the user's to change.
-_DELIBERATE = ("Checkpoint", "CompiledFunction")
 
 
 def parked_on_ctx(scene: Scene) -> list[Problem]:
@@ -27,9 +25,17 @@ def hook_cycle(scene: Scene) -> list[Problem]:
     message = (
         "A pack hook keeps the very tensor that it is given, so an op's saved output points back at"
         " its own node. If backward never runs, not even gc.collect() frees that cycle."
-        " Return tensor.detach() from the hook."
+        " Return tensor.detach() from the hook. save_on_cpu has this fault for CPU tensors."
     )
     return merged("hook-cycle", ((message, sources(nodes[0].source), node) for node in nodes))
+
+
+def _is_the_users(scene: Scene, node: Node) -> bool:
+    """Checkpoints, compiled regions and the insides of torch's ops use `ctx` on purpose."""
+    if "Checkpoint" in node.name or node.name.startswith("CompiledFunction"):
+        return False
+    call = scene.call(node)
+    return call is None or node.name == f"{call.op}Backward"
 
 
 def _parked(scene: Scene) -> Iterator[Sighting]:
@@ -39,7 +45,7 @@ def _parked(scene: Scene) -> Iterator[Sighting]:
             for saved in node.saved
             if saved.name.startswith("ctx.") and saved.storage and is_cost(saved.storage)
         ]
-        if not parked or any(word in node.name for word in _DELIBERATE):
+        if not parked or not _is_the_users(scene, node):
             continue
         is_cycle = any(saved.producer == node.id for saved in parked)
         cycle = ", and its own output forms a cycle that only the garbage collector breaks"

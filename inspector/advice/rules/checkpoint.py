@@ -31,7 +31,7 @@ def checkpoint_blocks(model):
     """Call this once, before training."""
     for path in {paths}:
         block = model.get_submodule(path)
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False{extra})
+        block.forward = partial({runner}, block.forward, use_reentrant=False{extra})
 '''
 _KEEPING_STATISTICS = '''
 
@@ -48,6 +48,12 @@ def buffers_restored(block):
 def contexts(block):
     """The second run must not update the running statistics again."""
     return nullcontext(), buffers_restored(block)
+'''
+_COPYING_LISTS = '''
+
+def checkpoint_with_copies(forward, *args, **options):
+    """The second run must see each list as it was, and not what has been appended since."""
+    return checkpoint(forward, *(list(a) if type(a) is list else a for a in args), **options)
 '''
 _SEGMENTS = '''
 from torch.utils.checkpoint import checkpoint
@@ -67,7 +73,7 @@ class _Plan(NamedTuple):
     """What is gone even while backward rebuilds the largest block."""
     share: float
     """Of the forward pass's arithmetic, how much runs twice."""
-    spans: list[range]
+    blocks: list[tuple[ModuleCall, range]]
 
     @property
     def thrift(self) -> float:
@@ -148,22 +154,23 @@ def _plan(scene: Scene, blocks: list[tuple[ModuleCall, range]]) -> _Plan | None:
     gain = ledger.gain(rewrites) - max(ledger.gain([rewrite]) for rewrite in rewrites)
     if gain < _LEAST_GAIN * activation_bytes(scene.graph):
         return None
-    return _Plan(
-        rewrites, gain, work / sum(map(_multiplications, scene.nodes)), [span for _, span in blocks]
-    )
+    return _Plan(rewrites, gain, work / sum(map(_multiplications, scene.nodes)), blocks)
 
 
 def _wrapping(scene: Scene, plan: _Plan) -> Iterator[Rewrite]:
     names = list(dict.fromkeys(rewrite.node.module for rewrite in plan.rewrites))
     listing = "[\n" + "".join(f"        {name!r},\n" for name in names) + "    ]"
-    notes = []
-    if any(_updates_statistics(scene, span) for span in plan.spans):
-        code = _BLOCKS.format(paths=listing, extra=", context_fn=partial(contexts, block)")
-        code = f"from contextlib import contextmanager, nullcontext{code}{_KEEPING_STATISTICS}"
+    notes, code, runner, extra = [], _BLOCKS, "checkpoint", ""
+    if any(_updates_statistics(scene, span) for _, span in plan.blocks):
         notes += ["A plain checkpoint would update the running statistics twice. This does not."]
-    else:
-        code = _BLOCKS.format(paths=listing, extra="")
-    if any(_fills_a_cache(scene, span) for span in plan.spans):
+        code = f"from contextlib import contextmanager, nullcontext{code}{_KEEPING_STATISTICS}"
+        extra = ", context_fn=partial(contexts, block)"
+    # Blocks of one type that take ever more tensors get them in a list that grows.
+    if len({len(visit.inputs) for visit, _ in plan.blocks}) > 2:
+        notes += ["Their list of inputs grows, so each keeps a copy of the list."]
+        code, runner = code + _COPYING_LISTS, "checkpoint_with_copies"
+    code = code.format(paths=listing, runner=runner, extra=extra)
+    if any(_fills_a_cache(scene, span) for _, span in plan.blocks):
         notes += ["Turn their cache off first (use_cache=False): it must not be filled twice."]
     advice = _advice(scene, plan, _name(names), code, *notes)
     for rewrite in plan.rewrites:

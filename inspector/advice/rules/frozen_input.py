@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from inspector.advice import facts
-from inspector.advice.rules.shape_only import keep_shape_code, unread
+from inspector.advice.rules.shape_only import is_in_reach, keep_shape_code, unread
 from inspector.advice.savings import Advice, Rewrite
 from inspector.advice.scene import Scene, slot
 
@@ -32,7 +32,7 @@ def affine_batch_norm(norm, x):
 
 def frozen_input(scene: Scene) -> Iterator[Rewrite]:
     for node in scene.named(facts.FOR_WEIGHT):
-        if not (releases := unread(node)):
+        if not (releases := unread(node)) or not is_in_reach(scene, node):
             continue
         if node.name in facts.CONVOLUTIONS:
             yield Rewrite(_convolution(node.name), node, releases)
@@ -46,7 +46,7 @@ def _convolution(node_name: str) -> Advice:
         "frozen-input",
         "Make frozen convolutions input-gradient-only",
         "A convolution keeps its input for the weight's gradient, even when the weight is frozen."
-        " The input's own gradient needs only the shape. Undo this before unfreezing.",
+        " The input's own gradient needs only the shape. ",
         keep_shape_code(node_name, "conv"),
         "identical",
         slim_rule="frozen-input",

@@ -12,13 +12,18 @@ from inspector.advice.scene import Scene
 def pool_first(scene: Scene) -> Iterator[Rewrite]:
     for relu in scene.named(["ReluBackward0"]):
         pool = scene.sole_user(relu)
-        if pool is None or pool.name not in facts.MAX_POOLS or not unread(pool):
+        if (
+            pool is None
+            or pool.name not in facts.MAX_POOLS
+            or not unread(pool)
+            or scene.op(relu) != "relu"
+        ):
             continue
         # Where all are negative the winner changes, which shows if the indices are returned.
-        if not scene.op(pool).endswith("with_indices") or pool.call is None:
-            releases, keeps = holds_of([relu]) + unread(pool), [scene.result(pool)]
-            if not any(storage.id in scene.last_writes for storage in keeps):
-                yield Rewrite(_advice(pool.name), pool, releases, 0, keeps, [relu, pool])
+        call, pooled = scene.call(pool), scene.result(pool)
+        if call is None or (len(call.outputs) == 1 and pooled.id not in scene.last_writes):
+            releases = holds_of([relu]) + unread(pool)
+            yield Rewrite(_advice(pool.name), pool, releases, 0, [pooled], [relu, pool])
 
 
 @cache
@@ -33,7 +38,7 @@ def _advice(node_name: str) -> Advice:
 
 def pool_then_relu(pool, x):
     """Use in place of pool(relu(x))."""
-    return keep_shape_only(pool(x)).relu()
+    return shape_only_pool(pool(x)).relu()
 ''',
         "identical",
     )

@@ -11,6 +11,8 @@ from inspector.advice.wording import listed
 from inspector.graph.findings import Effect
 from inspector.graph.model import Node
 
+_DEEPEST = 16
+
 _GATHER = '''
 import torch
 
@@ -45,7 +47,7 @@ def to_complex(real, imag):
 
 def shape_only(scene: Scene) -> Iterator[Rewrite]:
     for node in scene.named(facts.SHAPE_ONLY):
-        if not (releases := unread(node)):
+        if not (releases := unread(node)) or not is_in_reach(scene, node):
             continue
         op = scene.op(node)
         if op == "gather" and not node.values.get("sparse_grad"):
@@ -61,20 +63,36 @@ def unread(node: Node) -> list[Hold]:
     return [(node.id, saved) for saved in held(node) if saved.name in names]
 
 
+def is_in_reach(scene: Scene, node: Node) -> bool:
+    """Whether the wrapper finds this node, by following first operands from the call's result."""
+    found = scene.step(node)[-1]
+    for _ in range(_DEEPEST):
+        if found.name == node.name or not found.inputs or (edge := found.inputs[0]) is None:
+            break
+        found = scene.nodes[edge]
+    return found is node
+
+
 @cache
 def keep_shape_code(node_name: str, op: str) -> str:
-    """A function that makes one type of node forget the values of its unread slots."""
-    slots = facts.SHAPE_ONLY.get(node_name) or (facts.FOR_WEIGHT[node_name].slot,)
+    """Defines `shape_only_<op>`, which makes one type of node forget its unread slots."""
+    slots, guard = facts.SHAPE_ONLY.get(node_name, ()), ""
+    if fact := facts.FOR_WEIGHT.get(node_name):
+        slots = (fact.slot,)
+        guard = f" or node.next_functions[{fact.weight_edge}][0] is not None"
+        guard += " or node._saved_training" * fact.only_in_eval
     return f'''
 import torch
 
 
-def keep_shape_only(result):
-    """Wrap the call: y = keep_shape_only({op}(...))"""
+def shape_only_{op}(result):
+    """Wrap the call: y = shape_only_{op}({op}(...))"""
     node = result.grad_fn
     while node is not None and node.name() != "{node_name}":
         node = node.next_functions[0][0] if node.next_functions else None
-    for saved in [{", ".join(f"node._raw_saved_{slot}" for slot in slots)}] if node else []:
+    if node is None{guard}:
+        return result
+    for saved in [{", ".join(f"node._raw_saved_{slot}" for slot in slots)}]:
         if saved.unpack_hook is None:
             saved.register_hooks(
                 lambda x: (torch.empty_like(x, device="meta"), x.device),
