@@ -10,7 +10,7 @@ from torch import Tensor
 from inspector.advice.facts import SlimRule
 from inspector.capture import internals
 from inspector.capture.view_writes import Kept
-from inspector.rewrite.layout import Layout, Memory, in_private
+from inspector.rewrite.layout import Layout, Memory, in_private, is_on_default_stream
 from inspector.rewrite.needs import Need
 from inspector.rewrite.seal import MODIFIED, Seal
 
@@ -72,8 +72,13 @@ class Holding:
     def is_unchanged(self) -> bool:
         if self.whole is None:
             return True
-        has_size = self.whole.data.untyped_storage().nbytes() == self.nbytes
-        return has_size and all(k.data._version == k.version for k in (self.whole, *self.readers))
+        return _is_current(self.whole) and self.whole.data.untyped_storage().nbytes() == self.nbytes
+
+    def can_shrink(self) -> bool:
+        """A slot that was overwritten stays as it is, and raises torch's error in backward."""
+        assert self.whole
+        is_current = self.is_unchanged() and all(map(_is_current, self.readers))
+        return is_current and is_on_default_stream(self.whole.data.device)
 
     def plan(self, rewrite: Rewrite | None) -> None:
         for source in self.sources:
@@ -147,6 +152,10 @@ class Window(NamedTuple):
             tensor = self.layout.over(self.holding.rebuilt())
         self.holding.note_read()
         return tensor
+
+
+def _is_current(kept: Kept) -> bool:
+    return bool(kept.data._version == kept.version)
 
 
 _holdings: WeakKeyDictionary[Kept, Holding] = WeakKeyDictionary()

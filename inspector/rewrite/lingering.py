@@ -8,7 +8,7 @@ from torch import Tensor
 
 from inspector.capture import internals
 from inspector.rewrite.holding import Holding
-from inspector.rewrite.layout import in_private, is_on_default_stream
+from inspector.rewrite.layout import in_private
 
 _MOST_DYING = 2
 """A callback runs while its tensor, and perhaps the last view of it, still count as users."""
@@ -26,9 +26,5 @@ def _on_death(reference: ReferenceType[Holding], _: object) -> None:
     if holding.rewrite and holding.whole and not internals.is_in_backward():
         with in_private():
             is_alone = holding.count_outsiders() <= min(len(holding.watch), _MOST_DYING)
-            if (
-                is_alone
-                and holding.is_unchanged()
-                and is_on_default_stream(holding.whole.data.device)
-            ):
+            if is_alone and holding.can_shrink():
                 holding.shrink()

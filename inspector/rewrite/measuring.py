@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from inspector.capture import targets
 from inspector.capture.allocations import Allocations
-from inspector.capture.names import Names
-from inspector.capture.run import Run, nearby
+from inspector.capture.names import Names, join
+from inspector.capture.run import Run, nearby, preserved
 from inspector.graph.model import Graph
 
 Variant = Callable[[], AbstractContextManager[object]]
@@ -26,6 +26,9 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    def parts(self) -> tuple[Any, ...]:
+        return self.target, *self.args, *self.kwargs.values()
+
 
 class Named(NamedTuple):
     """A parameter, input or buffer, and what the step gave it: a gradient, or new contents."""
@@ -38,12 +41,12 @@ class Named(NamedTuple):
 class Measurement(NamedTuple):
     graph: Graph
     peak: int
-    seconds: float
     loss: Tensor
     gradients: list[Named]
     buffers: list[Named]
     modules: dict[str, nn.Module]
-    """Those that were called, by their paths in the graph."""
+    """By their paths in the graph."""
+    seconds: float = 0.0
 
 
 def forward_graph(call: Call, variant: Variant) -> Graph:
@@ -59,56 +62,61 @@ def forward_graph(call: Call, variant: Variant) -> Graph:
 def measure(call: Call, variant: Variant = nullcontext) -> Measurement:
     run = Run(*call)
     with run.guarded():
-        with Allocations() as seen:
-            with variant():
-                output = run.forward()
-            loss, leaves = run.start_of_backward(output)
-            del output
-            seen.label("ours", run.guard.copies)
-            with run.guard.gradients_aside(leaves):
-                loss.backward()
-                found = [leaf.grad for leaf in leaves]
-        paths = Names(run.notes, run.model, set()).paths
-        modules = _modules(call, run, paths)
-        names = {
-            id(tensor): f"{path}.{name}".lstrip(".")
-            for path, module in reversed(modules.items())
-            for name, tensor in module._parameters.items()
-        }
-        gradients = [
-            Named(names.get(id(leaf), "an input"), leaf, _on_host(gradient))
-            for leaf, gradient in zip(leaves, found, strict=True)
-        ]
-        buffers = [
-            Named(f"{path}.{name}".lstrip("."), buffer, _on_host(buffer.clone()))
-            for path, module in modules.items()
-            for name, buffer in module.named_buffers(recurse=False)
-        ]
-        loss, graph = loss.detach().to("cpu", copy=True), run.graph()
-        del found
-        # The guard has now seen all that the call writes to, so these runs need no observer.
-        seconds = _time(call, variant, run, leaves)
-    return Measurement(graph, seen.peak, seconds, loss, gradients, buffers, modules)
+        with preserved(*call.parts()):
+            measurement = _observe(call, variant, run)
+        # The run's guard has now seen all that the call writes to, so timing needs no observer.
+        leaves = [gradient.tensor for gradient in measurement.gradients]
+        timings: list[float] = []
+        while sum(timings) < _ENOUGH_SECONDS and len(timings) < _MOST_TIMINGS:
+            with preserved(*call.parts()), run.guard.gradients_aside(leaves):
+                timings.append(_time(call, variant))
+    # Whatever else the machine does can only add to a timing.
+    return measurement._replace(seconds=min(timings))
 
 
-def _modules(call: Call, run: Run, paths: dict[int, str]) -> dict[str, nn.Module]:
+def _observe(call: Call, variant: Variant, run: Run) -> Measurement:
+    with Allocations() as seen:
+        with variant():
+            output = run.forward()
+        loss, leaves = run.start_of_backward(output)
+        del output
+        seen.label("ours", run.guard.copies)
+        with run.guard.gradients_aside(leaves):
+            loss.backward()
+            found = [leaf.grad for leaf in leaves]
+    modules = _modules(call, run)
+    names = {
+        id(tensor): join(path, name)
+        for path, module in reversed(modules.items())
+        for name, tensor in module.named_parameters(recurse=False)
+    }
+    gradients = [
+        Named(names.get(id(leaf), "an input"), leaf, _on_host(gradient))
+        for leaf, gradient in zip(leaves, found, strict=True)
+    ]
+    buffers = [
+        Named(join(path, name), buffer, _on_host(buffer.clone()))
+        for path, module in modules.items()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    loss = loss.detach().to("cpu", copy=True)
+    return Measurement(run.graph(), seen.peak, loss, gradients, buffers, modules)
+
+
+def _modules(call: Call, run: Run) -> dict[str, nn.Module]:
+    paths = Names(run.notes, run.model, set()).paths
     roots = [visit.module for visit in run.notes.visits if visit.scope.module_call is None]
-    roots += nearby(call.target, *call.args, *call.kwargs.values()).modules
+    roots += nearby(*call.parts()).modules
     every = (module for root in dict.fromkeys(roots) for module in root.modules())
     return {paths[id(module)]: module for module in every if id(module) in paths}
 
 
-def _time(call: Call, variant: Variant, run: Run, leaves: list[Tensor]) -> float:
-    """The fastest of a few steps: whatever else the machine does can only add to one."""
-    timings: list[float] = []
-    while sum(timings) < _ENOUGH_SECONDS and len(timings) < _MOST_TIMINGS:
-        with run.guard.gradients_aside(leaves):
-            start = _clock()
-            with variant():
-                loss = targets.scalar_loss(call.target(*call.args, **call.kwargs))
-            loss.backward()
-            timings.append(_clock() - start)
-    return min(timings)
+def _time(call: Call, variant: Variant) -> float:
+    start = _clock()
+    with variant():
+        loss = targets.scalar_loss(call.target(*call.args, **call.kwargs))
+    loss.backward()
+    return _clock() - start
 
 
 def _clock() -> float:

@@ -79,7 +79,9 @@ class Planner:
         if not value.is_intact():
             return None
         leaf = value.find_leaf()
-        if isinstance(leaf, nn.Parameter) and copy is not None and len(copy) == value.site.nbytes:
+        if copy is not None and not value.is_marked:
+            if not isinstance(leaf, nn.Parameter) or len(copy) != value.site.nbytes:
+                return None
             small = Holding(leaf)
             small.seal = Seal(copy.untyped_storage())
             return small

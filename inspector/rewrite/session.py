@@ -24,10 +24,10 @@ from inspector.rewrite.planning import Planner
 from inspector.rewrite.values import Value, Values, is_lasting
 
 EXPOSING = frozenset(
-    """array data data_ptr dlpack cuda_array_interface numpy record_stream storage
+    """_lazy_clone array cuda_array_interface data data_ptr dlpack numpy record_stream storage
     untyped_storage""".split()
 )
-"""After one of these, the storage can be written to or freed out of sight."""
+"""After one of these, the storage can be shared, written to or freed out of sight."""
 
 _NEEDING_HISTORY: frozenset[SlimRule] = frozenset(("masks", "casts", "recompute", "attention"))
 
@@ -62,7 +62,7 @@ class Session:
                 # The tracer needs the old value of what a kernel changes in place, and retires it.
                 self._values.overwrite(t for t in written if not (is_traced and t is operands[0]))
             # Some convolutions ask for a pointer to write through, and then only read.
-            read = self._marked(operands) if op.name.startswith("conv") else ()
+            read = self._marked(operands) if op.name in tracing.CONVOLUTIONS else ()
         first = next_sequence_number()
         result = (
             self._tracer.run(function, args, kwargs) if is_traced else function(*args, **kwargs)
@@ -114,7 +114,7 @@ class Session:
         if not large or not is_on_default_stream(large[0].device):
             return
         roots = [tensor.grad_fn for tensor in results if is_plain(tensor) and not tensor.is_leaf]
-        for node in self._lineage.add_since(first, roots):
+        for node in self._lineage.add(range(first, next_sequence_number()), roots):
             self._take_slots(node)
         for tensor in large:
             value = self._values.present.get(tensor.untyped_storage())
@@ -130,7 +130,7 @@ class Session:
         for slot in filter(lambda slot: is_large(slot.tensor), found):
             tensor, value = slot.tensor, self._values.of(slot.tensor)
             if is_lasting(base_of(tensor)):
-                value.savers.append(number)
+                value.savers[number] = None
             elif slot.name in unread:
                 kept, ignores_strides = slot.take(), type(node).__name__ in IGNORING_STRIDES
                 kept.data = Blank(value.site, Layout.of(tensor), ignores_strides)
@@ -140,7 +140,7 @@ class Session:
                 need = needs.need_of(node, slot.name, self_shape)
                 holding.add_reader(slot.take(), Use(Layout.of(tensor), need, number, ref(tensor)))
                 value.site.holding = ref(holding)
-                value.savers.append(number)
+                value.savers[number] = None
                 self._waiting[value.serial] = value
                 self._released.add(value.serial)
                 self._watch(value, tensor)
@@ -179,7 +179,7 @@ class Session:
                 lingering.shrink_after(holding, users)
 
     def _choose(self, value: Value, holding: Holding, may_copy: bool) -> Rewrite | None:
-        if not holding.is_unchanged() or not is_on_default_stream(value.site.device):
+        if not holding.can_shrink():
             return None
         if value.step and value.is_intact():
             recipe = Planner(value, holding, self._lineage, may_copy).recipe()

@@ -26,6 +26,8 @@ _CHEAP = facts.POINTWISE_OPS | frozenset(
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm")
 _FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 _PRODUCTS = ("bmm", "baddbmm")
+SMALL = 8
+"""An operand this many times smaller than the result is copied."""
 _LONGEST_SUM = 256
 """A product pays if each element sums no more terms than this: less than most linear layers."""
 
@@ -88,8 +90,11 @@ def to_run_again(name: str, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
     if name == _FUSED_ATTENTION:
         has_dropout = len(args) > 3 and args[3]
         return args if args[1].size(-2) <= _LONGEST_SUM and not has_dropout else None
-    if name in _BATCH_NORMS and args[5]:
-        batch, weight, bias, mean = args[:4]
+    if name in _BATCH_NORMS:
+        batch, weight, bias, mean, _, is_training = args[:6]
+        if not is_training:
+            # Training changes the statistics with no trace, so a recipe needs copies of them.
+            return args if 2 * SMALL * mean.nbytes <= batch.nbytes else None
         # With no weight, the type of the statistics chooses the kernel.
         if weight is None and mean is not None and mean.dtype != batch.dtype:
             return None

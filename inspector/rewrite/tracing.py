@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inspector.advice import facts
-from inspector.advice.facts import SlimRule
 from inspector.capture import internals, ops
 from inspector.capture.tensors import base_of
 from inspector.capture.view_writes import Kept
@@ -29,14 +28,10 @@ _TRACED = (facts.CHEAP_OPS | _BROADCASTING_PRODUCTS) | frozenset(
     interpolate log_softmax multi_head_attention_forward pad pixel_shuffle roll softmax
     stack""".split()
 )
-_TRACED_FOR_THEIR_CASTS = frozenset(
-    """addmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear
-    mm""".split()
-)
+CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
+_TRACED_FOR_THEIR_CASTS = CONVOLUTIONS | {"addmm", "linear", "mm"}
 
 ALIGNMENT = 64
-_SMALL = 8
-"""An operand this many times smaller than the result is copied."""
 _DEEPEST = 64
 _SCALINGS: dict[str, Any] = {"mul": Tensor.mul_, "div": Tensor.div_}
 
@@ -109,9 +104,11 @@ class Tracer(TorchDispatchMode):
         value.mark(result)
         value.two_values = _two_values(traits.name, args, kwargs, before, result)
         if traits.rule:
-            for tensor in tensors:
-                _secure(before[id(tensor)], tensor, traits.rule, memory)
             operands = list(before.values())
+            if traits.rule == "casts":
+                _seal_a_parameter(operands[0])
+            elif traits.rule == "recompute":
+                _copy_the_small(operands, memory)
             depth, copied = _history(operands)
             # What no recipe would reach back to is forgotten, so that a long loop piles up nothing.
             if depth <= _DEEPEST and copied <= memory.nbytes():
@@ -141,14 +138,31 @@ def _written(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> l
     )
 
 
-def _secure(operand: Operand, tensor: Tensor, rule: SlimRule, result: Memory) -> None:
-    """Copy a small operand, and seal a parameter that is cast, before anything can change them."""
-    window, memory, value = operand.layout, tensor.untyped_storage(), operand.value
-    if rule != "attention" and window.span * _SMALL <= result.nbytes() and memory is not result:
-        start = window.offset * window.dtype.itemsize
-        operand.copy = flat(memory)[start - start % ALIGNMENT : start + window.span].clone()
-    elif rule == "casts" and not value.seal and isinstance(value.find_leaf(), nn.Parameter):
-        value.seal = Seal(memory)
+def _copy_the_small(operands: list[Operand], result: Memory) -> None:
+    """Now, before anything can change them. An activation that is kept anyway needs no copy."""
+    small = [
+        operand
+        for operand in operands
+        if operand.layout.span * steps.SMALL <= result.nbytes()
+        and operand.value.site.memory() is not result
+        and not (operand.value.is_marked and operand.value.savers)
+    ]
+    if 2 * sum(operand.layout.span for operand in small) <= result.nbytes():
+        for operand in small:
+            window, memory = operand.layout, operand.value.site.memory()
+            assert memory is not None
+            start = window.offset * window.dtype.itemsize
+            operand.copy = flat(memory)[start - start % ALIGNMENT : start + window.span].clone()
+
+
+def _seal_a_parameter(operand: Operand) -> None:
+    value, leaf = operand.value, operand.value.find_leaf()
+    if (
+        isinstance(leaf, nn.Parameter)
+        and not value.seal
+        and operand.layout.span == value.site.nbytes
+    ):
+        value.seal = Seal(leaf.untyped_storage())
 
 
 def _history(operands: list[Operand]) -> tuple[int, int]:

@@ -38,8 +38,8 @@ class Value:
         self.is_exposed = is_exposed
         """Something that we cannot watch may write to it at any time."""
         self.is_marked = self.is_overwritten = False
-        self.savers: list[int] = []
-        """The nodes that read it in backward."""
+        self.savers: dict[int, None] = {}
+        """The nodes that read it in backward, oldest first."""
         self.users: dict[int, ReferenceType[Tensor]] = {}
         """The user's tensors on the storage, as far as they were seen."""
         self.step: Step | None = None
@@ -57,9 +57,14 @@ class Value:
         return leaf if leaf.untyped_storage() is self.site.memory() else None
 
     def mark(self, tensor: Tensor) -> None:
+        # A mark that is not ours means that the memory really is shared.
+        self.is_exposed |= not self.is_marked and internals.is_copy_on_write(tensor)
         if not self.is_exposed:
-            internals.lazy_clone(flat(tensor.untyped_storage()))
-            self.is_marked = True
+            try:
+                internals.lazy_clone(flat(tensor.untyped_storage()))
+                self.is_marked = True
+            except RuntimeError:  # Pinned memory, or that of a foreign allocator.
+                self.is_exposed = True
 
     def unmark(self) -> None:
         """Leave the storage as an ordinary one. A write until now still counts."""

@@ -77,12 +77,12 @@ def _candidates(baseline: Measurement) -> Iterator[_Candidate]:
         if suggestion.wraps and all(path in baseline.modules for path in suggestion.wraps):
             blocks = [baseline.modules[path] for path in suggestion.wraps]
             yield _Candidate(
-                suggestion.title, partial(_checkpointed, blocks), suggestion.bytes_freed
+                suggestion.title, partial(checkpointed, blocks), suggestion.bytes_freed
             )
 
 
 @contextmanager
-def _checkpointed(blocks: list[nn.Module]) -> Iterator[None]:
+def checkpointed(blocks: list[nn.Module]) -> Iterator[None]:
     with ExitStack() as undo:
         for block in blocks:
             attributes = vars(block)

@@ -286,6 +286,28 @@ def test_threads_have_their_own_blocks(mlp, x):
     assert first[1] < plain[1] == plain_bytes(lambda: mlp(x))
 
 
+def test_a_graph_from_another_thread_is_left_alone(x):
+    def continue_from(h):
+        with inspector.slim():
+            return h.sum()
+
+    for _ in range(10):
+        x.neg()
+    with ThreadPoolExecutor(1) as pool:
+        h = x.relu().neg()
+        pool.submit(continue_from, h).result()
+    assert inspector.inspect(h).activation_bytes == FLOATS
+
+
+def test_a_lazy_clone_stays_lazy(x):
+    def function():
+        h = x @ x
+        return h.sin() + torch._lazy_clone(h).sin()
+
+    assert slim_bytes(function) <= plain_bytes(function)
+    assert_same_bits(function, [x])
+
+
 def test_the_innermost_block_decides(x):
     def nested():
         with inspector.slim("views"):

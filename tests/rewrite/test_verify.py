@@ -109,6 +109,17 @@ def test_the_model_and_its_inputs_are_left_as_they_were(net, x, interrupted_at):
     assert not torch._C._len_torch_function_stack() and not torch.autograd._profiler_enabled()
 
 
+def test_a_model_that_carries_its_graph_over_starts_afresh_each_time(x):
+    class Recurrent(Net):
+        state = 0
+
+        def forward(self, x):
+            self.state = self.first(x + self.state).tanh()
+            return self.state.relu().sum()
+
+    assert {trial.effect for trial in inspector.verify(Recurrent(), x)} == {"identical"}
+
+
 def test_progress_is_shown_or_passed_on(net, x, capsys):
     told = []
     run_trials(net, (x,), {}, lambda *progress: told.append(progress))
