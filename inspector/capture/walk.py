@@ -10,6 +10,7 @@ from torch.autograd.function import BackwardCFunction
 
 from inspector.capture import compiled, patches
 from inspector.capture.attributes import node_name, outputs_of, values_of
+from inspector.capture.freeing import STRETCH, add_relay
 from inspector.capture.internals import BackwardNode
 from inspector.capture.ledger import Note
 from inspector.capture.notes import Notes
@@ -53,6 +54,8 @@ class Walk:
         self.nodes = _number_in_forward_order(found)
         """The live nodes, by id. Clear this to let the graph go."""
         self.entries = list(map(found.__getitem__, self.nodes))
+        if len(found) > 4 * STRETCH:
+            self._add_relays()
         for held in reader.with_history:
             held.producer = found[held.producer].id
         # A closure is listed on the first node under its hook, which is the last to let go of it.
@@ -75,6 +78,13 @@ class Walk:
 
     def is_freed(self) -> bool:
         return only_freed(held for entry in self.entries for held in entry.held)
+
+    def _add_relays(self) -> None:
+        stretches = [entry.number // STRETCH for entry in self.entries]
+        for node, entry, own in zip(self.nodes, self.entries, stretches, strict=True):
+            for source in entry.edges:
+                if source is not None and stretches[source] != own and self.entries[source].edges:
+                    add_relay(node)
 
 
 def nodes_of(roots: Iterable[Any]) -> list[BackwardNode]:

@@ -80,4 +80,4 @@ def test_lightning(tmp_path):
     report = third_step(LIGHTNING, tmp_path)
     half_precision_input_and_output = 2 * 32 * (64 + 256)
     assert report.activation_bytes == pytest.approx(half_precision_input_and_output, abs=32)
-    assert [node.module for node in report.nodes if node.name == "TanhBackward0"] == ["net.1"]
+    assert [node.module for node in report.nodes if node.name == "TanhBackward0"] == ["1"]

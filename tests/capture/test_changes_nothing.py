@@ -1,6 +1,8 @@
 import copy
 import gc
 import random
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -139,6 +141,36 @@ def test_the_graph_is_freed_without_waiting_for_the_collector():
         assert made[0]() is None
     finally:
         gc.enable()
+
+
+DEEP_GRAPH = """
+import threading, torch, inspector
+
+def chains():
+    a = b = torch.ones(256, requires_grad=True)
+    for step in range(10_000):
+        a, b = (a * b).tanh(), a + b
+        if step == 5_000:
+            middle = a
+    return a, middle
+
+def look():
+    inspector.inspect(chains)
+    end, middle = chains()
+    inspector.inspect(end)
+    del end, middle
+    with inspector.slim():
+        chains()
+    print("freed")
+
+threading.stack_size(2**20)
+threading.Thread(target=look).start()
+"""
+
+
+def test_a_deep_graph_can_still_be_freed():
+    done = subprocess.run([sys.executable, "-c", DEEP_GRAPH], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "freed\n")
 
 
 def gradients(function, arguments):
