@@ -175,12 +175,13 @@ def audit(ops: tuple[str, ...], as_json: bool) -> None:
 
     from inspector import audit as auditing
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Loading torch's samples", total=None)
 
         def advance(done: int, total: int, op: str) -> None:
             bar.update(task, completed=done, total=total, description=f"{op:30.30}")
-            if not bar.console.is_terminal and done % 50 == 0:
+            if not console.is_terminal and done % 50 == 0:
                 click.echo(f"Probed {done} of {total} ops", err=True)
 
         result = auditing.audit(ops, advance)

@@ -110,6 +110,8 @@ class _Scene:
         charged = totals.bytes_by(self._graph, lambda node: node.id)
         largest = max(charged.values(), default=0)
         rows = {row.split()[0]: index for index, row in enumerate(digraph.body) if "[label=" in row}
+        # torchviz leaves out what only a saved tensor's own history leads to.
+        self._leaves = {view: box for view, box in self._leaves.items() if box in rows}
         for node, function in zip(self._graph.nodes, self._live, strict=True):
             box = str(id(self._stand_ins[function]))
             if box not in rows or node.name == "AccumulateGrad":
@@ -130,9 +132,8 @@ class _Scene:
     def _add_saved(self, digraph: graphviz.Digraph, node: Node, box: str, is_custom: bool) -> None:
         for index, saved in enumerate(node.saved):
             if saved.storage is not None:
-                slot = self._leaves.get(_view(saved)) or self._storage(
-                    digraph, saved, saved.storage
-                )
+                leaf = self._leaves.get(_view(saved))
+                slot = leaf or self._storage(digraph, saved, saved.storage)
             elif saved.state != "empty" or is_custom:
                 slot = f"slot_{node.id}_{index}"
                 digraph.node(slot, dot.label([saved.name, saved.state]), style="dashed")

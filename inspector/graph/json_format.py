@@ -55,10 +55,9 @@ def decode(data: bytes, name: str) -> tuple[Graph, Findings]:
     try:
         # PowerShell and Notepad write UTF-16 and byte order marks.
         text = data.decode(json.detect_encoding(data))
-        del data
         _check_header(text, name)
         stored = msgspec.json.decode(text, type=_Report)
-        del text
+        del text  # As large as the file, and the records are about to be built.
         graph, findings = unpack(stored)
     except IndexError:
         raise _inconsistent(name, "it names a source, storage or value that it lacks") from None
