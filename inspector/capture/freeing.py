@@ -6,8 +6,9 @@ second time through a relay, which lets go of them only once the stack has unwou
 """
 
 import threading
+from collections.abc import Iterable
 
-from inspector.capture.internals import BackwardNode
+from inspector.capture.internals import LEAF_NUMBER, BackwardNode
 
 STRETCH = 256
 """An edge needs a relay where its ends differ in their sequence number divided by this."""
@@ -40,6 +41,10 @@ class _Relay:
                 thread.is_freeing = False
 
 
-def add_relay(node: BackwardNode) -> None:
-    if _KEY not in node.metadata:
-        node.metadata[_KEY] = _Relay(node.next_functions)
+def add_relay(node: BackwardNode, number: int, sources: Iterable[int]) -> None:
+    """Call this for each node touched, with its sequence number and those of its inputs."""
+    for source in sources:
+        if source // STRETCH != number // STRETCH and source != LEAF_NUMBER:
+            if _KEY not in node.metadata:
+                node.metadata[_KEY] = _Relay(node.next_functions)
+            return

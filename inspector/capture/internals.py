@@ -19,6 +19,9 @@ from torch import Tensor
 BackwardNode = Any
 """A `grad_fn`. Their many classes share no base."""
 
+LEAF_NUMBER = 2**64 - 1
+"""The sequence number of every node that accumulates a gradient."""
+
 SavedSlot: Any = torch._C._autograd.SavedTensor
 FakeTensor = torch._subclasses.FakeTensor
 

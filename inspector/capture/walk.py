@@ -11,15 +11,12 @@ from torch.autograd.function import BackwardCFunction
 from inspector.capture import compiled, patches
 from inspector.capture.attributes import node_name, outputs_of, values_of
 from inspector.capture.freeing import STRETCH, add_relay
-from inspector.capture.internals import BackwardNode
+from inspector.capture.internals import LEAF_NUMBER, BackwardNode
 from inspector.capture.ledger import Note
 from inspector.capture.notes import Notes
 from inspector.capture.slots import Held, SlotReader
 from inspector.graph.model import Call, Output, Value
 from inspector.graph.totals import only_freed
-
-_LEAF = 2**64 - 1
-"""The sequence number of every node that accumulates a gradient."""
 
 
 class Entry(msgspec.Struct, gc=False, eq=False):
@@ -74,17 +71,17 @@ class Walk:
     @property
     def leaves(self) -> list[Held]:
         """The slots of the tensors whose gradient is accumulated."""
-        return [held for entry in self.entries if entry.number == _LEAF for held in entry.held]
+        return [
+            held for entry in self.entries if entry.number == LEAF_NUMBER for held in entry.held
+        ]
 
     def is_freed(self) -> bool:
         return only_freed(held for entry in self.entries for held in entry.held)
 
     def _add_relays(self) -> None:
-        stretches = [entry.number // STRETCH for entry in self.entries]
-        for node, entry, own in zip(self.nodes, self.entries, stretches, strict=True):
-            for source in entry.edges:
-                if source is not None and stretches[source] != own and self.entries[source].edges:
-                    add_relay(node)
+        numbers = {None: LEAF_NUMBER} | dict(enumerate([entry.number for entry in self.entries]))
+        for node, entry in zip(self.nodes, self.entries, strict=True):
+            add_relay(node, entry.number, map(numbers.__getitem__, entry.edges))
 
 
 def nodes_of(roots: Iterable[Any]) -> list[BackwardNode]:
@@ -140,7 +137,7 @@ def _number_in_forward_order(found: dict[BackwardNode, Entry]) -> list[BackwardN
         inputs = []
         for source, _ in entry.edges:
             if source is not None and (earlier := found[source]).id < 0:
-                if earlier.number == _LEAF:
+                if earlier.number == LEAF_NUMBER:
                     earlier.id = len(ordered)
                     ordered.append(source)
                 else:  # A write to a view, or another thread, may number nodes out of order.
