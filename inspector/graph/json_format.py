@@ -95,7 +95,7 @@ def _check_header(text: str, name: str) -> None:
     if header.version > VERSION:
         raise InspectorError(
             f"{name} has format version {header.version}, newer than the version {VERSION} that"
-            f" this release reads: run pip install --upgrade {FORMAT}."
+            f" this release reads: upgrade {FORMAT}."
         )
 
 

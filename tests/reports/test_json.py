@@ -147,7 +147,7 @@ def test_unknown_fields_are_ignored(tmp_path):
         (b"<!doctype html>", "is not readable JSON"),
         (b"\x80\x04cos\nsystem\n", "is not readable JSON"),
         (b'{"a":' * 200_000, "is not readable JSON"),
-        (b'{"format": "autograd-inspector", "version": 2}', "version 2, newer .* --upgrade"),
+        (b'{"format": "autograd-inspector", "version": 2}', "version 2, newer .* upgrade"),
         (b'{"format": "autograd-inspector", "version": "1"}', "no valid format version"),
         (b'{"format": "autograd-inspector", "version": 1}', "inconsistent .*missing"),
     ],
