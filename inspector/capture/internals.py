@@ -159,3 +159,8 @@ def is_transforming() -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._is_tracing()
     )
+
+
+# `torch.backends.mkldnn.enabled` cannot be set once torch's test utilities are imported.
+is_mkldnn_enabled: Callable[[], bool] = torch._C._get_mkldnn_enabled
+set_mkldnn_enabled: Callable[[bool], None] = torch._C._set_mkldnn_enabled
