@@ -12,9 +12,8 @@ from inspector.graph.findings import Suggestion
 from inspector.graph.model import Node
 from inspector.graph.totals import activation_bytes
 
-_TRIVIAL, _TRIVIAL_AT_A_PRICE = 0.0025, 0.02
-"""The shares of the activation bytes below which a suggestion is not worth reading."""
 _ALIKE = 0.7
+"""A suggestion is a near-duplicate if another frees this share of its bytes."""
 _SAME_PEAK = "Backward rebuilds it before it has freed much else, so the peak may not fall."
 _BY_EFFECT = {"identical": 1.0, "rounding": 0.95, "changes-training": 0.1}
 
@@ -65,20 +64,23 @@ def rank(scene: Scene, rules: Iterable[Sequence[Rule]]) -> list[Offer]:
         offer
         for alternatives in rules
         for offer in _offers(scene, alternatives)
-        # A tensor kept for its shape alone is a defect at any size.
-        if offer.nbytes >= total * (_TRIVIAL if offer.advice.worth == FREE else _TRIVIAL_AT_A_PRICE)
-        or offer.advice.better_formula
+        if offer.nbytes >= total * _least_share(offer.advice)
     ]
     return _distinct(scene, sorted(offers, key=lambda offer: -offer.nbytes * offer.rate))
+
+
+def _least_share(advice: Advice) -> float:
+    """Of the activation bytes, how much makes a suggestion worth reading."""
+    if advice.rule == "shape-only":
+        return 0  # A defect at any size.
+    return 0.0025 if advice.worth == FREE else 0.02
 
 
 def _offers(scene: Scene, alternatives: Sequence[Rule]) -> Iterator[Offer]:
     """Each slot goes to the first of the alternatives that makes it pay."""
     taken = Ledger(scene)
     for rule in alternatives:
-        edits: dict[Hashable, dict[Hashable, list[Rewrite]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
+        edits: dict[Advice, dict[Hashable, list[Rewrite]]] = defaultdict(lambda: defaultdict(list))
         for rewrite in filter(taken.is_open, rule(scene)):
             # Repeats differ at most in their explanation. That of the largest stands for all.
             repeats = edits[rewrite.advice._replace(why="", is_minor=False)]

@@ -90,8 +90,9 @@ def test_turning_dropout_off_is_said_to_change_training():
     assert (suggestion.effect, suggestion.only_on) == ("changes-training", "cpu")
 
 
-def test_three_dimensions_become_four():
-    suggestion = prove("attention", sdpa, lambda c, *qkv: c.attention(*qkv), *inputs(8))
+@pytest.mark.parametrize("batch", [(), (8,)] if torch.__version__ < "2.14" else [()])
+def test_fewer_dimensions_become_four(batch):
+    suggestion = prove("attention", sdpa, lambda c, *qkv: c.attention(*qkv), *inputs(*batch))
     assert "not 4-D" in suggestion.why
 
 

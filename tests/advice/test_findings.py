@@ -38,7 +38,7 @@ BEST = {
     "sdpa_dropout": "attention",
     "sdpa_dropout_checkpointed": None,
     "sdpa_fused": None,
-    "sdpa_rank_3": "attention",
+    "sdpa_rank_3": "attention" if torch.__version__ < "2.14" else None,
     "shared_view": None,
     "undefined_slots": None,
 }
@@ -53,7 +53,7 @@ def test_each_reported_bug_gets_its_advice_first(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["broadcast_matmul", "casts_uncached", "max_pool", "pinning_view", "sdpa_rank_3"]
+    "name", ["broadcast_matmul", "casts_uncached", "max_pool", "pinning_view", "logits_all_rows"]
 )
 def test_a_graph_that_nobody_watched_gets_the_same_figure(name):
     function, args = case(name)

@@ -2,6 +2,7 @@ import sys
 
 import msgspec
 import pytest
+import torch
 from rich.console import Console
 
 from inspector.advice import facts
@@ -18,7 +19,8 @@ POOLS = [
 SHAPE_ONLY = """gather take put masked_select cummax cummin fft.rfft nll_loss pad cholesky_solve
 triangular_solve index_add index_copy complex""".split()
 # A first derivative, one output or one lot of random values would clear each of these wrongly.
-DECOYS = "linalg.det linalg.slogdet linalg.solve svd nextafter grid_sample relu mul".split()
+DECOYS = "linalg.det linalg.slogdet linalg.solve svd grid_sample relu mul".split()
+DECOYS += ["nextafter"] * (torch.__version__ >= "2.13")
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from inspector.advice.scene import LEAF, Scene, numel
+from inspector.advice.scene import LEAF, Scene, held, numel
 from inspector.advice.wording import at, sources
 from inspector.graph.findings import Problem
 from inspector.graph.model import Node
@@ -27,10 +27,7 @@ def _running_sum(scene: Scene) -> Problem | None:
         complete = [found for found in passes if found]
         if len(complete) < max(_FEWEST_PASSES, len(terms) - 1):
             continue
-        leaves = [
-            {e for node in nodes for e in node.inputs if _is_leaf(scene, e)} for nodes in complete
-        ]
-        if not any(_is_parameter(scene, leaf) for leaf in set.intersection(*leaves)):
+        if not set.intersection(*(_parameters(scene, nodes) for nodes in complete)):
             continue
         nodes = [node for found in complete for node in found]
         line = adders[len(adders) // 2].source
@@ -72,7 +69,7 @@ def _pass(scene: Scene, term: Node, owners: dict[int, int]) -> list[Node]:
     nodes, pending, is_own = [], [term], True
     while pending:
         node = pending.pop()
-        if _is_leaf(scene, node.id):
+        if _leaf(scene, node):
             continue
         if node.id in owners:
             is_own &= owners[node.id] == term.id
@@ -90,7 +87,7 @@ def _after_backward(scene: Scene) -> Problem | None:
     newest_freed: dict[int | None, int] = {}
     newest_live: dict[int | None, int] = {}
     for node in scene.nodes:
-        is_live = any(s.state == "held" and s.name[:4] not in ("vari", "ctx.") for s in node.saved)
+        is_live = any(held(node))
         for newest, is_one in ((newest_freed, _is_freed(node)), (newest_live, is_live)):
             inherited = (newest.get(edge, -1) for edge in node.inputs)
             newest[node.id] = node.id if is_one else max(inherited, default=-1)
@@ -103,7 +100,9 @@ def _carried_over(scene: Scene) -> Problem | None:
     """History from before the run that used the same parameters, unlike an encoder's output."""
     if not any(node.earlier for node in scene.nodes):
         return None
-    leaves = [scene.users(leaf) for leaf in scene.named([LEAF]) if _is_parameter(scene, leaf.id)]
+    leaves = [
+        scene.users(leaf) for leaf in scene.named([LEAF]) if scene.result(leaf).kind == "parameter"
+    ]
     now = [users for users in leaves if not users[-1].earlier]
     repeated = [users for users in now if users[0].earlier and users[0].name == users[-1].name]
     if 2 * len(repeated) <= len(now):
@@ -126,18 +125,17 @@ def _is_freed(node: Node) -> bool:
     return any(saved.state == "freed" for saved in node.saved)
 
 
-def _is_leaf(scene: Scene, node_id: int | None) -> bool:
-    """A leaf, or the cast of one that autocast shares between passes."""
-    if node_id is None:
-        return False
-    node = scene.nodes[node_id]
-    is_cached = node.name == "ToCopyBackward0" and len(scene.users(node)) > 1
-    return (scene.parents(node)[0] if is_cached else node).name == LEAF
+def _leaf(scene: Scene, node: Node) -> Node | None:
+    """The leaf that this is, or is a view or a cast of. Autocast shares casts between passes."""
+    node = scene.origin(node.id)
+    if node.name == "ToCopyBackward0":
+        node = scene.origin(scene.parents(node)[0].id)
+    return node if node.name == LEAF else None
 
 
-def _is_parameter(scene: Scene, leaf: int | None) -> bool:
-    assert leaf is not None
-    return scene.result(scene.nodes[leaf]).kind == "parameter" or scene.nodes[leaf].name != LEAF
+def _parameters(scene: Scene, nodes: list[Node]) -> set[int]:
+    leaves = (_leaf(scene, parent) for node in nodes for parent in scene.parents(node))
+    return {leaf.id for leaf in leaves if leaf and scene.result(leaf).kind == "parameter"}
 
 
 def _kept(nodes: list[Node]) -> str:

@@ -73,12 +73,14 @@ def _product_after(scene: Scene, end: Node) -> list[Node]:
 
 def _options(scene: Scene, steps: list[Step], product: list[Node]) -> Iterator[Rewrite]:
     """The chain with and without the calls at either end that keep nothing themselves."""
-    keeping = [index for index, step in enumerate(steps) if _keeps_something(scene, step)]
+    keeping = [index for index, step in enumerate(steps) if _kept_sizes(scene, step)]
     endings: list[tuple[int, Step]] = [(keeping[-1] + 1, [])] if keeping else []
-    if _keeps_something(scene, product):
+    if _kept_sizes(scene, product):
         endings.append((len(steps), product))
     latest_start = keeping[0] if keeping else len(steps) - 1
-    is_minor = sum(_keeps_something(scene, [node]) for step in steps for node in step) < 2
+    sizes = _kept_sizes(scene, [node for step in steps for node in step]).values()
+    largest = max(sizes, default=0)
+    is_minor = sum(4 * size >= largest for size in sizes) < 2
     for end, tail in endings:
         for start in range(latest_start, -1, -1)[:_MOST_STARTS]:
             nodes = [node for step in steps[start:end] for node in step]
@@ -90,13 +92,14 @@ def _options(scene: Scene, steps: list[Step], product: list[Node]) -> Iterator[R
                     yield rewrite
 
 
-def _keeps_something(scene: Scene, step: Step) -> bool:
-    # A Python number is saved as a tensor of one element.
-    return any(
-        saved.storage and saved.storage.id in scene.holds and saved.shape
-        for node in step
+def _kept_sizes(scene: Scene, nodes: list[Node]) -> dict[int, int]:
+    return {
+        saved.storage.id: saved.storage.nbytes
+        for node in nodes
         for saved in node.saved
-    )
+        # A Python number is saved as a tensor with no dimensions.
+        if saved.storage and saved.storage.id in scene.holds and saved.shape
+    }
 
 
 @cache

@@ -93,7 +93,9 @@ def _source(scene: Scene, copy: Storage, maker: Node | None) -> Storage | None:
     if call.op in facts.CAST_OPS:
         candidates = call.inputs[:1]
     elif call.options.get("autocast") == copy.dtype and copy.id not in call.outputs:
-        candidates = call.inputs
+        others = (node for node in scene.nodes_of([call.id]) if node.name == "ToCopyBackward0")
+        with_gradient = {scene.result(scene.parents(node)[0]).id for node in others}
+        candidates = tuple(storage for storage in call.inputs if storage not in with_gradient)
     else:
         return None
     # No node says which operand was cast, so it has to be the only one of its shape.
