@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import unwrap
+from types import FunctionType
 from typing import Any
 
 import msgspec
@@ -64,7 +66,8 @@ class Run:
     ) -> None:
         targets.require_callable(target)
         self.target, self.args, self.kwargs = target, args, kwargs
-        owner = getattr(target, "__self__", target)
+        plain = unwrap(target) if isinstance(target, FunctionType) else target
+        owner = getattr(plain, "__self__", plain)
         self.model = owner if isinstance(owner, nn.Module) else None
         self.notes = Notes()
         self.guard = Guard()
