@@ -86,10 +86,11 @@ class Status:
     def __init__(self) -> None:
         self.bar = w.IntProgress(layout={"width": "120px", "display": "none"})
         self.text = w.HTML(layout={"display": "none", "flex": "1", "overflow": "auto"})
-        self.text.add_class("tex2jax_ignore").add_class("mathjax_ignore")
+        for name in ("autograd-inspector-status", "tex2jax_ignore", "mathjax_ignore"):
+            self.text.add_class(name)
 
     def show(self, markup: str) -> None:
-        self.text.value = f'<div role="status" style="line-height: 1.5">{markup}</div>'
+        self.text.value = f'<div role="status">{markup}</div>'
         self.text.layout.display = None if markup else "none"
 
     def say(self, text: str) -> None:
@@ -110,8 +111,7 @@ class Status:
         except (Exception, KeyboardInterrupt) as error:
             kind = "" if isinstance(error, InspectorError) else f"{type(error).__name__}: "
             message = html.escape(f"{kind}{error}".rstrip(": "))
-            style = "color: var(--jp-error-color1, crimson); white-space: pre-wrap"
-            self.show(f'<span style="{style}">{message}</span> {aftermath}')
+            self.show(f'<span class="error">{message}</span> {aftermath}')
         finally:
             self._lock(controls, False)
 

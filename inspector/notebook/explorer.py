@@ -77,10 +77,9 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             )
         return self
 
-    def show(self, **options: Any) -> None:
-        """Display it, with the options of `Report.show`: pane, node and height."""
-        self._view = View(**options)
-        self._draw()
+    def show(self, *, pane: str | None = None, node: Any = None, height: int = View.height) -> None:
+        """Display it, with the options of `Report.show`."""
+        self._draw(View(pane, node, height))
         display(self)
 
     def open(self) -> None:
@@ -92,6 +91,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         for widget in _descendants(self):
             widget.close()
         super().close()
+        self.__dict__.pop("_repr_mimebundle_", None)  # Closing sets it to None.
 
     def retire(self) -> None:
         """Close it and let go of the model, though IPython's `Out` may keep the explorer."""
@@ -99,15 +99,21 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._subject = self._viewer = None
         self.children: tuple[Any, ...] = ()
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return super()._repr_mimebundle_(**options) if self.comm else self._plain_bundle()
+
     def _ipython_display_(self) -> None:
-        live = self._repr_mimebundle_() if self.comm else None
-        markup = cell(self.report.graph, self.report.findings, self._view, self._difference)
-        if live:
-            display(live, raw=True)
+        display(self._repr_mimebundle_(), raw=True)
+        if self.comm:
             # The notebook keeps this copy, which shows wherever the widget does not.
+            copy = self._plain_bundle()
             hide = f"<style>body:has(.{self._mark}) #{self._mark} {{ display: none }}</style>"
-            markup = f'<div id="{self._mark}">{hide}{markup}</div>'
-        display({"text/html": markup, "text/plain": str(self.report)}, raw=True)
+            copy["text/html"] = f'<div id="{self._mark}">{hide}{copy["text/html"]}</div>'
+            display(copy, raw=True)
+
+    def _plain_bundle(self) -> dict[str, str]:
+        markup = cell(self.report.graph, self.report.findings, self._view, self._difference)
+        return {"text/html": markup, "text/plain": str(self.report)}
 
     def _build(self) -> None:
         self._viewer, self._status, self._saving = Viewer(), Status(), ReportControls()
@@ -123,12 +129,12 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 control.observe(self._capture, "value")
             controls = self._capturing.all + controls
         self.observe(self._show_report, "report")
-        self._draw()
+        self._draw(self._view)
         self.add_class(self._mark)
         self.children = (row(*controls), row(self._status.bar, self._status.text), self._viewer)
 
-    def _draw(self) -> None:
-        graph, view = self.report.graph, self._view
+    def _draw(self, view: View) -> None:
+        graph = self.report.graph
         node = view.selected_node(graph)
         if self._viewer:
             with self._viewer.hold_sync():
@@ -136,13 +142,13 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 self._viewer.payload = payload(graph, fold(graph), findings, view, self._difference)
                 self._viewer.height = view.height
                 self._viewer.pick = {}
+        self._view = view
         self.selection = None if node is None else graph.nodes[node]
 
     def _show_report(self, _: object) -> None:
         is_first = self.report is self._first
         self._difference = None if is_first else difference(self._first.graph, self.report.graph)
-        self._view = View(pane="graph", height=self._view.height)
-        self._draw()
+        self._draw(View("graph", height=self._view.height))
 
     def _read_pick(self, change: Any) -> None:
         self.selection = selection_of(change.new, self.report, self._difference)

@@ -28,7 +28,9 @@ def close_with_cell(widget: Any) -> None:
         widget.close()  # Nothing could draw it. It works all the same, and can be collected.
         return
     metadata, run = request.get("metadata", {}), request["header"]["msg_id"]
-    cell = metadata.get("cellId") or request["content"].get("code", "")
+    # Not every client names its cells, and a callback of another widget has none.
+    content = request["content"]
+    cell = metadata.get("cellId") or content.get("code") or content.get("comm_id", "")
     current = [(run, widget)]
     for stale in (cell, *metadata.get("deletedCells", ())):
         for made_by, older in _widgets_by_cell.pop(stale, ()):

@@ -1,9 +1,3 @@
-import pytest
+from tests.support.browser import browser
 
-from tests.support.browser import chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+__all__ = ["browser"]

@@ -1,14 +1,12 @@
 import pytest
-from playwright.sync_api import expect
 
-from tests.support.browser import offline_page
+from tests.support.browser import expect, offline_page
 from tests.support.jupyter import jupyterlab
 
 pytestmark = pytest.mark.browser
 
 SETUP = "import gc, ipywidgets, inspector\nfrom inspector import examples"
 EXPLORE = "explorer = inspector.explore(*examples.gpt(4, 64))\nexplorer"
-SLOW = {"timeout": 60_000}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +53,7 @@ def test_keys_do_not_reach_jupyter(page):
 
 def test_the_controls_filter_and_show_the_change(page):
     page.get_by_placeholder("Filter", exact=True).fill("gelu")
-    expect(page.locator(".detail h2")).to_have_text("4 matches", **SLOW)
+    expect(page.locator(".detail h2")).to_have_text("4 matches")
     page.get_by_placeholder("Filter", exact=True).fill("")
     page.locator(".widget-dropdown select").last.select_option("eval")
     page.get_by_role("tab", name="Changes").click()
@@ -67,7 +65,7 @@ def test_the_widget_and_the_frame_follow_the_theme(lab, page):
     for theme, colour in (("Dark", "rgb(22, 24, 28)"), ("Light", "rgb(255, 255, 255)")):
         lab.command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
         for viewer in viewers:
-            expect(viewer).to_have_css("background-color", colour, **SLOW)
+            expect(viewer).to_have_css("background-color", colour)
 
 
 def test_running_the_cell_again_keeps_no_old_widget_or_model(lab, page):
@@ -86,7 +84,7 @@ def test_a_reopened_notebook_stays_interactive_without_its_kernel(lab, page, bro
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     with offline_page(browser, 1300, 2000) as again:
         lab.open(again, "live.ipynb")
-        expect(again.locator("iframe:visible")).to_have_count(2, **SLOW)
+        expect(again.locator("iframe:visible")).to_have_count(2)
         for index in range(2):
             frame = again.frame_locator("iframe").nth(index)
             frame.locator(".node > .head", has_text="Gather").click()
@@ -100,8 +98,6 @@ def test_an_untrusted_notebook_shows_a_table_and_a_picture(lab, page, browser):
     (lab.folder / "foreign.ipynb").write_text(saved.replace("import gc", "import os"), "utf-8")
     with offline_page(browser, 1300, 2000) as foreign:
         lab.open(foreign, "foreign.ipynb")
-        expect(foreign.get_by_role("cell", name="LogSoftmaxBackward0.result").first).to_be_visible(
-            **SLOW
-        )
+        expect(foreign.get_by_role("cell", name="LogSoftmaxBackward0.result").first).to_be_visible()
         assert foreign.get_by_alt_text("Flame graph").first.evaluate("image => image.naturalWidth")
         expect(foreign.locator("iframe")).to_have_count(0)

@@ -4,9 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect
 
-from tests.support.browser import offline_page
+from tests.support.browser import expect, offline_page
 from tests.support.jupyter import isolated_environment, write_notebook
 
 pytestmark = pytest.mark.browser

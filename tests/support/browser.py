@@ -1,16 +1,22 @@
-"""The system's Chromium, driven by Playwright, with nothing outside this machine in reach."""
+"""The system's Chromium, driven by Playwright, with nothing outside this machine in reach.
+
+Playwright is imported on use, so that the tests that need no browser run without it.
+"""
 
 import shutil
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+import pytest
 
 CHROMIUM = ("chromium", "chromium-browser", "google-chrome")
+PATIENCE_MS = 60_000
 
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         path = next(filter(None, map(shutil.which, CHROMIUM)))
         browser = playwright.chromium.launch(executable_path=path)
@@ -18,6 +24,19 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+def expect(subject):
+    from playwright import sync_api
+
+    sync_api.expect.set_options(timeout=PATIENCE_MS)
+    return sync_api.expect(subject)
 
 
 @contextmanager
@@ -29,7 +48,7 @@ def offline_page(browser, width=1100, height=700, host_may_fetch=False, **option
     """
     context = browser.new_context(viewport={"width": width, "height": height}, **options)
     page = context.new_page()
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(PATIENCE_MS)
     faults = []
 
     def block(route):

@@ -5,13 +5,9 @@ import pytest
 
 import inspector
 from inspector import examples
-from tests.support.browser import chromium, offline_page
+from tests.support.browser import browser, offline_page
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+__all__ = ["browser"]
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def test_every_cut_adds_up(seed):
         assert [node for box in flat.boxes for node in box.nodes] == list(range(len(report.nodes)))
         assert all(producer < user for producer, user in flat.edges)
     top_row = sum(flame.nbytes for flame in flames(report.graph, root) if flame.row == 0)
-    assert 0.95 * total <= top_row <= total
+    assert 0.9 * total <= top_row <= total
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -3,9 +3,9 @@ import random
 
 import pytest
 import torch
-from playwright.sync_api import expect
 
 import inspector
+from tests.support.browser import expect
 from tests.support.graphs import Loop, RandomModule, irregular
 
 pytestmark = pytest.mark.browser

@@ -3,7 +3,6 @@ import re
 import msgspec
 import pytest
 import torch
-from playwright.sync_api import expect
 from torch import nn
 
 import inspector
@@ -12,6 +11,7 @@ from inspector.graph.findings import Findings, Problem, Suggestion
 from inspector.graph.model import Source
 from inspector.graph.sizes import format_bytes
 from inspector.render.html import View, cell
+from tests.support.browser import expect
 from tests.support.graphs import Loop
 
 pytestmark = pytest.mark.browser
@@ -31,7 +31,7 @@ def test_the_first_screen_gives_problems_then_the_top_suggestion(visit):
     report = inspector.inspect(broken, torch.randn(512, 512, requires_grad=True))
     page = visit(report, width=700)
     expect(page.locator(".total")).to_have_text("2.0 MiB kept for backward")
-    expect(page.locator(".detail .card").first).to_contain_text(report.problems[0].message)
+    expect(page.locator(".detail .card").first).to_contain_text("hidden.add_(1)")
     expect(page.locator(".detail .suggestion h4")).to_have_text(report.suggestions[0].title)
     assert page.evaluate("document.documentElement.scrollWidth") == 700
 

@@ -1,4 +1,4 @@
-"""Where the bytes are, as a flame graph in which the members of a repeat are laid over another."""
+"""Where the bytes are, as a flame graph in which the members of a repeat are added together."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from inspector.graph.folding.tree import Group, charges, relative
 from inspector.graph.model import Graph, Node, Record
 
 _ROWS = 5
-_NARROWEST = 1 / 1000
+_NARROWEST = 1 / 500
 
 
 class Flame(Record, frozen=True):

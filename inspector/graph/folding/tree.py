@@ -23,7 +23,8 @@ MAX_PARTS = 100
 """No group but a repeat has more parts than this."""
 _MAX_MODULE_DEPTH = 12
 _SECTIONS = 10
-_MIN_OPS_IN_REPEAT = 8
+_MIN_OPS_IN_REPEAT = 16
+_OPS_IN_A_VIEW = 0.25
 
 GroupKind = Literal["module", "repeat", "step", "section"]
 
@@ -157,7 +158,10 @@ class _Folder:
         if len(self.graph.nodes) > SMALL_GRAPH:
             for run in self.runs(tuple(item.symbol for item in items)):
                 body = items[run.start : run.start + run.period]
-                if sum(item.ops or 0.5 for item in body) * run.times >= _MIN_OPS_IN_REPEAT:
+                if (
+                    sum(item.ops or _OPS_IN_A_VIEW for item in body) * run.times
+                    >= _MIN_OPS_IN_REPEAT
+                ):
                     groups += (item.group for item in items[position : run.start] if item.group)
                     groups.append(self.repeat(items[run.start : run.stop], run.period))
                     position = run.stop

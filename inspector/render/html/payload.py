@@ -48,6 +48,7 @@ def payload(
         **_findings(findings, sources),
         "lines": _lines(graph, sources),
         "timeline": _thinned(graph.timeline),
+        "simulated": graph.origin == "estimate",
         "difference": difference and _difference(difference, sources),
         "sources": sources.table,
     }
@@ -82,6 +83,7 @@ def _findings(findings: Findings, sources: Sources) -> Json:
         "problems": [
             {**fields(it), "sources": list(map(sources, it.sources))} for it in findings.problems
         ],
+        "slimBytes": findings.slim_bytes_freed,
         "formulas": findings.formulas,
     }
 

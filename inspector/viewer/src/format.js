@@ -41,7 +41,7 @@ export function count(number, noun, plural = `${noun}s`) {
 /** "2×256×768 f32". @param {Shaped} tensor */
 export function formatTensor({ shape, dtype }) {
   if (!shape) return "";
-  const short = dtype?.replace(/^(b?f)loat|^(u?i)nt/, "$1$2") ?? "";
+  const short = dtype?.replace(/^(b?f)loat|^(i)nt|^(u)int/, "$1$2$3") ?? "";
   return `${shape.join("×") || "scalar"} ${short}`;
 }
 

@@ -50,9 +50,9 @@ export async function mount(element, payload, state = {}) {
   );
   const root = element.shadowRoot ?? element.attachShadow({ mode: "open" });
   root.replaceChildren(html("style", {}, STYLES), viewer);
-  viewer.addEventListener("click", () => {
+  viewer.addEventListener("click", (event) => {
     // A button that replaces itself would take the keyboard's focus out of the viewer with it.
-    if (!root.activeElement) viewer.focus({ preventScroll: true });
+    if (event.isTrusted && !root.activeElement) viewer.focus({ preventScroll: true });
   });
   store.set({ pane: store.state.pane });
   return store;

@@ -31,9 +31,13 @@ interface Payload {
   flames: Flame[];
   suggestions: Suggestion[];
   problems: Problem[];
+  /** What `inspector.slim` should free. */
+  slimBytes: number;
   formulas: Record<string, string>;
   lines: Line[];
   timeline: Moment[];
+  /** Whether the timeline is worked out, and not measured. */
+  simulated: boolean;
   difference: Difference | null;
 }
 
@@ -151,6 +155,7 @@ interface Suggestion {
   better_formula: string | null;
   only_on: string | null;
   slim_rule: string | null;
+  slim_bytes_freed: number;
 }
 
 interface Problem {

@@ -42,9 +42,9 @@ export function suggestionCard(store, id, withCode) {
         span(
           {
             class: "chip",
-            title: `The rule "${it.slim_rule}" of inspector.slim() applies it with no change to the model.`,
+            title: `The rule "${it.slim_rule}" of inspector.slim() does this with no change to the model.`,
           },
-          "slim() does this",
+          `slim() frees ${formatBytes(it.slim_bytes_freed)}`,
         ),
     ),
     prose(it.why),

@@ -42,7 +42,7 @@ export function slotCard(store, node, slot) {
           describeStorage(storage) +
             (storage.counted && payer !== node ? ", counted at its first holder" : ""),
         ],
-        ["Made by", madeBy(store, storage, slot.producer)],
+        ["Made by", madeBy(store, storage, slot.producer, model.node(node))],
         ["Also held by", storage.counted && others.length > 0 && nodeLinks(store, others)],
       ]),
   );
@@ -78,15 +78,16 @@ function describeStorage(storage) {
   return `${formatBytes(storage.nbytes)} ${kind}${storage.name ? ` ${storage.name}` : ""} on ${storage.device}`;
 }
 
-/** @param {Store} store @param {StorageForm} storage @param {number} producer */
-function madeBy(store, { maker, name }, producer) {
+/** The op that made a storage, and where, if not at the place that the reader is looking at.
+ * @param {Store} store @param {StorageForm} storage @param {number} producer @param {Place} [here] */
+function madeBy(store, { maker, name }, producer, here) {
   const { model } = store;
   const op = maker.op ?? (producer >= 0 && !name && model.node(producer).short);
-  const source = model.source(maker.source);
+  const source = maker.source !== here?.source && model.source(maker.source);
   return (
     op && [
       producer < 0 ? op : button("link", () => store.select("node", producer), op),
-      maker.module && ` in ${maker.module}`,
+      maker.module && maker.module !== here?.module && ` in ${maker.module}`,
       source && span({ class: "muted", title: source.text }, ` ${formatLine(source)}`),
     ]
   );

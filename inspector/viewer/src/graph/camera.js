@@ -1,10 +1,10 @@
 /** Pan and zoom. Inside another page the plain wheel is left alone, so that scrolling passes by. */
 import { drag } from "d3-drag";
 import { select } from "d3-selection";
-import { ownsWindow } from "../dom.js";
+import { onResize, ownsWindow } from "../dom.js";
 
 const MARGIN = 12;
-const SCALES = { least: 0.02, readable: 0.85, most: 3 };
+const SCALES = { least: 0.02, readable: 0.8, most: 3 };
 
 export class Camera {
   #view = { x: 0, y: 0, scale: 1 };
@@ -24,6 +24,11 @@ export class Camera {
       .call(dragging)
       .style("touch-action", null);
     viewport.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    let width = 0;
+    onResize(viewport, () => {
+      if (width) this.panBy((viewport.clientWidth - width) / 2, 0);
+      width = viewport.clientWidth;
+    });
   }
 
   /** @param {number} x @param {number} y in pixels of the screen */

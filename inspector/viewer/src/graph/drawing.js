@@ -40,9 +40,10 @@ export function draw(canvas, root, wiring, withParameters) {
     // The way out bends back under the way in, since edges outside know only the one spine.
     const foot = exit?.x === spine ? 0 : PADDING;
     const height = top + inner.height + foot;
-    const lines = paths.map((d, index) =>
-      svg("path", { d, class: edges[index][1] === OUT ? null : "arrow" }),
-    );
+    const lines = paths.map(({ d, isRouted }, index) => {
+      const arrow = edges[index][1] === OUT ? null : "arrow";
+      return svg("path", { d, class: isRouted ? arrow : "faint" });
+    });
     if (exit && foot) {
       const [y, middle] = [inner.height, inner.height + foot / 2];
       const d = `M${exit.x} ${y}C${exit.x} ${middle} ${spine} ${middle} ${spine} ${y + foot}`;

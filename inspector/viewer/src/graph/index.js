@@ -1,17 +1,13 @@
 /** The graph pane: keeps the drawing in step with the folds, the selection and the search. */
 import { button, checkbox, div, fill, onKeys, onResize, span } from "../dom.js";
-import { count, formatBytes, formatNumber, HEAT_STEPS } from "../format.js";
 import { bisect } from "../model.js";
 import { Camera } from "./camera.js";
+import { KEYS, legend, whatIsFolded } from "./captions.js";
 import { draw } from "./drawing.js";
 import { Folds, flatten } from "./folds.js";
 import { Walk } from "./walking.js";
 import { Wiring } from "./wiring.js";
 
-const KEYS = `Drag to pan. Ctrl + wheel, + or − zooms. F fits.
-↑ ↓ follow an edge, and ← → take another.
-Enter opens or folds. Esc deselects.
-N and P go to the next and previous largest holder.`;
 const MAX_REVEALED = 4;
 
 /** @param {Store} store */
@@ -26,6 +22,8 @@ class GraphPane {
   drawnKey = "";
   /** Whether the selection changed while the pane was not on show. */
   isBehind = true;
+  /** The node that was last clicked, which stands for a selection that lights several. */
+  clicked = -1;
   canvas = div("canvas");
   help = div({ class: "help", hidden: "" }, KEYS);
   status = span({ class: "status clip", role: "status" });
@@ -80,13 +78,11 @@ class GraphPane {
     if (lit.length && !this.folds.wiring.drawn(lit[0])) {
       this.toggles[/** @type {"view"} */ (this.model.node(lit[0]).role)].click();
     }
-    // Clicking a tensor on its tenth holder must not lead away to the first.
-    const onShow = [...this.elements.keys()].filter((box) => box.kind === "node" && has(lit, box));
-    const wanted = [
-      ...lit.slice(0, state.choice?.kind === "storage" ? MAX_REVEALED : 1).reverse(),
-      ...onShow.map((box) => box.start),
-    ];
-    for (const node of wanted) this.folds.open(this.model.groupOf(node));
+    // The later prevail, where two are in different blocks of a repeat: those on show stay so.
+    const first = lit.slice(0, state.choice?.kind === "storage" ? MAX_REVEALED : 1).reverse();
+    for (const node of [...first, ...this.litBoxes().map((box) => box.start)]) {
+      this.folds.open(this.model.groupOf(node));
+    }
     this.redraw();
     if (isFirst) this.camera.fitReadably();
     const box = this.current() ?? (isFirst ? this.costliest() : undefined);
@@ -132,9 +128,17 @@ class GraphPane {
   /** The box that stands for the selection. */
   current() {
     const boxes = [...this.elements.keys()];
+    const lit = this.litBoxes();
     return (
       boxes.find((box) => isGroup(box) && this.store.isSelected("group", box.group.id)) ??
-      boxes.find((box) => box.kind === "node" && has(this.store.lit, box))
+      lit.find((box) => box.start === this.clicked) ??
+      lit.at(0)
+    );
+  }
+
+  litBoxes() {
+    return [...this.elements.keys()].filter(
+      (box) => box.kind === "node" && has(this.store.lit, box),
     );
   }
 
@@ -157,6 +161,7 @@ class GraphPane {
     const storage = target.closest("[data-storage]")?.getAttribute("data-storage");
     const element = target.closest(".head, .hanging")?.parentElement;
     const box = [...this.elements.keys()].find((it) => this.elements.get(it) === element);
+    this.clicked = box?.start ?? -1;
     if (storage) this.store.select("storage", Number(storage));
     else if (!box) this.store.set({ choice: null });
     else if (box.kind === "node") this.store.select("node", box.start);
@@ -230,29 +235,4 @@ const isGroup = ({ kind }) => kind === "open" || kind === "folded";
 /** Whether any of the sorted `nodes` is in the box. @param {number[]} nodes @param {Span} box */
 function has(nodes, { start, stop }) {
   return nodes[bisect(nodes.length, (index) => nodes[index] >= start)] < stop;
-}
-
-/** @param {number} size @param {Box[]} boxes */
-function whatIsFolded(size, boxes) {
-  const drawn = boxes.filter((box) => box.kind === "node").length;
-  const closed = boxes.filter((box) => box.kind === "folded" || box.kind === "rest");
-  const folded = closed.reduce((sum, box) => sum + box.stop - box.start, 0);
-  const parts = Object.entries({ drawn, folded, hidden: size - drawn - folded })
-    .filter(([, number]) => number)
-    .map(([word, number]) => `${formatNumber(number)} ${word}`);
-  return drawn === size ? count(size, "node") : `${count(size, "node")}: ${parts.join(", ")}`;
-}
-
-/** @param {number} total */
-function legend(total) {
-  const swatches = HEAT_STEPS.map((step, index) =>
-    span({
-      class: `swatch heat${index + 1}`,
-      title: `over ${formatBytes(Math.floor(step * total))}`,
-    }),
-  );
-  return (
-    total > 0 &&
-    span({ class: "legend", title: "Colour is bytes kept" }, "0", swatches, formatBytes(total))
-  );
 }

@@ -11,8 +11,8 @@ import { IN, OUT } from "./wiring.js";
 
 const GAP = 14;
 const RANK_GAP = 18;
-/** dagre's time grows with the ranks that edges cross. Edges past this are drawn direct. */
-const MAX_RANKS_CROSSED = 600;
+/** dagre's time grows with the ranks that edges cross. Edges past this go straight across. */
+const MAX_RANKS_CROSSED = 300;
 
 /** @param {Extent[]} extents @param {[number, number][]} edges */
 export function arrange(extents, edges) {
@@ -25,7 +25,8 @@ export function arrange(extents, edges) {
   for (const [id, { left, right, height }] of spots) {
     graph.setNode(String(id), { width: 2 * Math.min(left, right), height });
   }
-  for (const [from, to] of routed(edges, extents.length)) {
+  const routes = new Set(routed(edges, extents.length));
+  for (const [from, to] of routes) {
     graph.setEdge(String(from), String(to), { weight: from >= 0 && to === from + 1 ? 2 : 1 });
   }
   // Ports belong on the frame, above or below even the boxes that do not use them.
@@ -63,7 +64,10 @@ export function arrange(extents, edges) {
   const at = (id) => /** @type {Extent & Point} */ (spots.get(id));
   return {
     spots: extents.map((_, index) => at(index)),
-    paths: edges.map(([from, to], index) => path(at(from), bends[index], at(to), rowHeights)),
+    paths: edges.map(([from, to], index) => ({
+      d: path(at(from), bends[index], at(to), rowHeights),
+      isRouted: routes.has(edges[index]),
+    })),
     width: Math.max(0, ...all.map((it) => it.x + it.right)),
     height: Math.max(0, ...all.map((it) => it.y + it.height / 2)),
     entry: spots.get(IN),

@@ -6,11 +6,15 @@ const LAYERS = /** @type {const} */ (["activations", "gradients", "temporaries"]
 const MARGIN = { left: 72, right: 14, top: 26, bottom: 22 };
 
 /** @param {Moment} moment */
-export const momentBytes = (moment) => LAYERS.reduce((sum, layer) => sum + moment[layer], 0);
+const momentBytes = (moment) => LAYERS.reduce((sum, layer) => sum + moment[layer], 0);
 
 /** @param {Moment[]} moments */
-export const peakOf = (moments) =>
-  moments.reduce((a, b) => (momentBytes(b) > momentBytes(a) ? b : a));
+const peakOf = (moments) => moments.reduce((a, b) => (momentBytes(b) > momentBytes(a) ? b : a));
+
+/** "peak 1.2 GiB". @param {Payload} data */
+export function describePeak({ timeline, simulated }) {
+  return `${simulated ? "simulated " : ""}peak ${formatBytes(momentBytes(peakOf(timeline)))}`;
+}
 
 /** @param {Store} store */
 export function timelinePane(store) {
@@ -117,7 +121,7 @@ export function timelinePane(store) {
           "g",
           { class: "peak" },
           svg("circle", { cx: x(peak + 0.5), cy: y(most), r: 3 }),
-          label(`peak ${formatBytes(most)}`, x(peak + 0.5), y(most) - 8, side),
+          label(describePeak(model.data), x(peak + 0.5), y(most) - 8, side),
         ),
         marks,
       ),
