@@ -46,7 +46,7 @@ def _convolution(node_name: str) -> Advice:
         "frozen-input",
         "Make frozen convolutions input-gradient-only",
         "A convolution keeps its input for the weight's gradient, even when the weight is frozen."
-        " The input's own gradient needs only the shape. ",
+        " The input's own gradient needs only the shape.",
         keep_shape_code(node_name, "conv"),
         "identical",
         slim_rule="frozen-input",
