@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import backends
 
+from inspector.capture import internals
+
 Settings = tuple[Any, ...]
 _Access = tuple[Callable[[], Any], Callable[[Any], Any]]
 
@@ -22,7 +24,7 @@ _ACCESS: tuple[_Access, ...] = (
     (torch.get_num_threads, torch.set_num_threads),
     (torch.get_default_dtype, torch.set_default_dtype),
     (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
-    _attribute(backends.mkldnn, "enabled"),
+    (internals.is_mkldnn_enabled, internals.set_mkldnn_enabled),
     _attribute(backends.mkldnn.matmul, "fp32_precision"),  # type: ignore[attr-defined]
     _attribute(backends.cuda.matmul, "fp32_precision"),
     _attribute(backends.cuda.matmul, "allow_fp16_accumulation"),

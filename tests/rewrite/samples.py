@@ -1,12 +1,14 @@
 """torch's own samples of ops and modules, run with and without slim.
 
-`python -m tests.rewrite.samples` runs them all, which takes some minutes. The tests run a few.
+`python -m tests.rewrite.samples` runs them all, which takes some minutes. `--quick` runs a few.
 """
 
 import copy
+import json
+import sys
 import warnings
 from contextlib import nullcontext
-from itertools import islice
+from itertools import islice, product
 from unittest import mock
 
 import torch
@@ -15,14 +17,15 @@ from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import inspector
-from inspector.rewrite import layout
+from inspector.rewrite import layout, tracing
 from tests.rewrite.support import bits, forward
 
-OPS = [op for op in op_db if op.supports_autograd and op.supports_dtype(torch.float32, "cpu")]
-MODULES = list(module_db)
+# lstsq gives other bits from one run to the next, with or without slim.
+OPS = [op for op in op_db if op.supports_autograd and op.name != "linalg.lstsq"]
+REWRITTEN = "conv gather index loss max norm pad pool scatter sort topk".split()
 
 
-def differences_in_op(op, dtype=torch.float32, limit=None):
+def differences_in_op(op, dtype, limit):
     """How many samples were compared, and those that differ."""
     with _quiet():
         samples = list(islice(op.sample_inputs("cpu", dtype, requires_grad=True), limit))
@@ -30,7 +33,7 @@ def differences_in_op(op, dtype=torch.float32, limit=None):
         return _compare(calls)
 
 
-def differences_in_module(info, training, limit=None):
+def differences_in_module(info, training, limit):
     with _quiet():
         options = {"device": "cpu", "dtype": torch.float32, "requires_grad": True}
         calls = []
@@ -56,7 +59,7 @@ def _compare(calls):
             except (RuntimeError, TypeError, ValueError, AssertionError):
                 continue
             compared += 1
-            # A few kernels leave part of a result uninitialised, and differ from themselves.
+            # A few kernels leave part of a result uninitialised, and so differ from themselves.
             if _outcome(inspector.slim, *call) != plain == _outcome(nullcontext, *call):
                 different.append(number)
     return compared, different
@@ -109,17 +112,26 @@ def _tensors(nest):
     return [each for each in tree_leaves(nest) if isinstance(each, torch.Tensor)]
 
 
-if __name__ == "__main__":
+def _concerns_slim(op):
+    name = op.name.rpartition(".")[2]
+    return name in tracing._TRACED or any(part in name for part in REWRITTEN)
+
+
+def main(is_quick):
     torch.set_num_threads(1)
+    limit = 3 if is_quick else None
     results = {
-        (op.full_name, dtype): differences_in_op(op, dtype)
-        for dtype in (torch.float32, torch.bfloat16)
+        (op.full_name, dtype): differences_in_op(op, dtype, limit)
+        for dtype in ([torch.float32] if is_quick else [torch.float32, torch.bfloat16])
         for op in OPS
-        if op.supports_dtype(dtype, "cpu")
-    } | {
-        (info.name, mode): differences_in_module(info, mode)
-        for info in MODULES
-        for mode in (True, False)
+        if op.supports_dtype(dtype, "cpu") and (_concerns_slim(op) or not is_quick)
     }
-    print(sum(compared for compared, _ in results.values()), "samples compared")
-    print("different:", {key: different for key, (_, different) in results.items() if different})
+    for info, training in product(module_db, (True, False)):
+        results[info.name, training] = differences_in_module(info, training, limit)
+    compared = sum(count for count, _ in results.values())
+    different = {key: numbers for key, (_, numbers) in results.items() if numbers}
+    print(json.dumps({"compared": compared, "different": list(map(str, different.items()))}))
+
+
+if __name__ == "__main__":
+    main("--quick" in sys.argv)
