@@ -114,7 +114,7 @@ class Session:
         if not large or not is_on_default_stream(large[0].device):
             return
         roots = [tensor.grad_fn for tensor in results if is_plain(tensor) and not tensor.is_leaf]
-        for node in self._lineage.add(range(first, next_sequence_number()), roots):
+        for node in self._lineage.add(first, roots):
             self._take_slots(node)
         for tensor in large:
             value = self._values.present.get(tensor.untyped_storage())

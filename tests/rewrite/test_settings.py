@@ -400,9 +400,20 @@ def test_an_exception_leaves_torch_as_it_was_and_the_graph_usable(mlp, x):
     assert plain_bytes(lambda: x.relu()) == FLOATS
 
 
-def test_slim_does_not_import_the_compiler():
+def test_a_deep_graph_is_freed_and_the_compiler_is_not_imported():
     code = """if True:
-        import sys, torch, inspector
+        import sys, threading, torch, inspector
+
+        def alternate_large_and_small():
+            small, large = torch.ones(1, requires_grad=True), torch.ones(256)
+            with inspector.slim():
+                for _ in range(5_000):
+                    small = (small + large).mean().neg().neg()
+
+        threading.stack_size(2**19)
+        thread = threading.Thread(target=alternate_large_and_small)
+        thread.start()
+        thread.join()
         with inspector.slim():
             torch.randn(64, 64, requires_grad=True).sin().sin().sum().backward()
         sys.exit("torch._dynamo" in sys.modules)"""
