@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from inspector.advice import advise
 from inspector.capture.recorder import Recorder
 from inspector.capture.run import capture_call, capture_tensors
 from inspector.capture.step import capture_step
@@ -68,7 +69,8 @@ class Recording:
         assert self._recorder
         recorder, self._recorder = self._recorder, None
         recorder.stop(failed=kind is not None)
-        self._report = Report(recorder.graph) if recorder.graph else None
+        if graph := recorder.graph:
+            self._report = Report(graph, recorder.leftover and advise(graph, recorder.leftover))
 
     @property
     def report(self) -> Report:

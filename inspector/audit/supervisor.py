@@ -29,8 +29,8 @@ def audit(ops: Sequence[str] = (), progress: Progress | None = None) -> Audit:
     """Probe these OpInfo entries ("gather", "linalg.det"), or all of them."""
     if find_spec("expecttest") is None:
         raise InspectorError(
-            "The audit reads torch's test samples, which need expecttest:"
-            " run pip install 'autograd-inspector[audit]'."
+            "The audit reads torch's test samples, which need one more package:"
+            " run pip install expecttest."
         )
     session = _Session(tuple(ops), progress)
     while not session.run():

@@ -22,8 +22,10 @@ class Recorder:
 
     def __init__(self) -> None:
         self.graph: Graph | None = None
+        self.leftover: Graph | None = None
+        """What a block of several steps still holds of their graphs, if that is more than one."""
         self._nbytes = -1
-        self._ran_backward = False
+        self._steps = 0
 
     def start(self, boundary: FrameType | None) -> None:
         """Watch this thread. Lines are looked for in the frames below `boundary`."""
@@ -38,16 +40,18 @@ class Recorder:
     def stop(self, failed: bool) -> None:
         self._observer.__exit__()
         try:
-            if failed or not self._ran_backward:
-                with unobserved():
+            with unobserved():
+                if failed or not self._steps:
                     self._consider(live_nodes(self._notes))
+                elif self._steps > 1:
+                    self._read_leftover()
             if failed and self.graph:
                 self.graph = msgspec.structs.replace(self.graph, partial=True)
         finally:
             del self._observer, self._notes
 
     def _before_backward(self, roots: tuple[Any, ...], accumulates: bool) -> None:
-        self._ran_backward |= accumulates
+        self._steps += accumulates
         self._consider(nodes_of(roots))
 
     def _consider(self, roots: list[BackwardNode]) -> None:
@@ -60,6 +64,12 @@ class Recorder:
                 graph = assemble(walk, self._notes, None, None)
                 self.graph = msgspec.structs.replace(graph, lingering=lingering(walk, self._notes))
                 self._nbytes = nbytes
+
+    def _read_leftover(self) -> None:
+        with collector_paused():
+            walk = Walk(live_nodes(self._notes), self._notes)
+            if self.graph and len(walk.entries) > len(self.graph.nodes):
+                self.leftover = assemble(walk, self._notes, None, None)
 
     @staticmethod
     def _settle(note: Note) -> bool:

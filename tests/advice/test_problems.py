@@ -106,6 +106,18 @@ def test_the_accumulating_line_is_named():
     assert lines(*problems(function, *args))[0].startswith("total += ")
 
 
+@pytest.mark.parametrize("detach", [False, True])
+def test_a_total_that_is_only_logged_is_found_by_record(detach):
+    net, total = nn.Linear(8, 8), 0
+    with inspector.record() as recording:
+        for batch in torch.randn(5, 4, 8):
+            loss = net(batch).square().mean()
+            loss.backward()
+            total += loss.detach() if detach else loss
+    found = [lines(problem)[0][:8] for problem in recording.report.problems]
+    assert found == ([] if detach else ["total +="])
+
+
 def test_a_list_of_losses_is_a_running_loss_too():
     net, x = nn.Linear(8, 8), torch.randn(5, 4, 8)
     losses = torch.stack([net(batch).square().mean() for batch in x])

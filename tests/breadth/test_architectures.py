@@ -52,4 +52,6 @@ def test_every_entry_point(name, tmp_path):
         assert estimate.at_least or estimate.activation_bytes == pytest.approx(saved, rel=0.01)
 
     torch.testing.assert_close(gradients(model, slimmed()), expected, rtol=0, atol=0)
-    assert inspector.inspect(slimmed).activation_bytes == graph_bytes(slimmed) <= saved
+    left = graph_bytes(slimmed)
+    assert inspector.inspect(slimmed).activation_bytes == left
+    assert left <= saved - report.findings.slim_bytes_freed

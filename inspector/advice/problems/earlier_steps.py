@@ -15,11 +15,11 @@ _FEWEST_PASSES = 4
 
 
 def earlier_steps(scene: Scene) -> Iterator[Problem]:
-    if problem := _running_sum(scene) or _after_backward(scene) or _carried_over(scene):
+    if problem := running_sum(scene) or _after_backward(scene) or _carried_over(scene):
         yield problem
 
 
-def _running_sum(scene: Scene) -> Problem | None:
+def running_sum(scene: Scene) -> Problem | None:
     """A sum of scalars that share parameters and nothing else."""
     owners: dict[int, int] = {}
     for adders, terms in _sums(scene):

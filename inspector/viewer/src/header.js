@@ -20,7 +20,8 @@ export function header(store) {
       span("total", qualifier, html("b", {}, figure), rest),
       problems.length > 0 && chip("bad", "suggestions", `⚠ ${count(problems.length, "problem")}`),
       summary.can_go && chip("good", "suggestions", summary.can_go),
-      slimBytes > 0 && chip("good", "suggestions", `slim() alone frees ${formatBytes(slimBytes)}`),
+      slimBytes > 0 &&
+        chip("good", "suggestions", `slim() alone frees at least ${formatBytes(slimBytes)}`),
       timeline.length > 0 && chip("", "timeline", describePeak(store.model.data)),
       difference &&
         chip(

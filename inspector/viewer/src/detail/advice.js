@@ -44,7 +44,7 @@ export function suggestionCard(store, id, withCode) {
             class: "chip",
             title: `The rule "${it.slim_rule}" of inspector.slim() does this with no change to the model.`,
           },
-          `slim() frees ${formatBytes(it.slim_bytes_freed)}`,
+          `slim() frees about ${formatBytes(it.slim_bytes_freed)}`,
         ),
     ),
     prose(it.why),
