@@ -24,6 +24,7 @@ LEAF_NUMBER = 2**64 - 1
 
 SavedSlot: Any = torch._C._autograd.SavedTensor
 FakeTensor = torch._subclasses.FakeTensor
+is_fake: Callable[[Tensor], bool] = torch._subclasses.fake_tensor.is_fake
 
 next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 """The number that this thread's next backward node will get."""

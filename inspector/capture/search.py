@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from inspector.capture.internals import SavedSlot
+from inspector.capture.internals import SavedSlot, is_fake
 from inspector.capture.sources import Role, role_of
 
 # These lead to the whole interpreter, and to nothing that their holder alone keeps alive.
@@ -52,10 +52,12 @@ def search(start: object, limit: float = float("inf"), named_globals: bool = Fal
 
 
 def census() -> Found:
-    """Every tensor and module in the process. Costs some tens of milliseconds."""
+    """Every real tensor and module in the process. Costs some tens of milliseconds."""
     objects = gc.get_objects()
     wanted = {*family(Tensor), *family(nn.Module)}
-    return search(list(compress(objects, map(wanted.__contains__, map(type, objects)))))
+    found = search(list(compress(objects, map(wanted.__contains__, map(type, objects)))))
+    # The compiler keeps the fake tensors that it traced with, and their graphs.
+    return found._replace(tensors=[t for t in found.tensors if not is_fake(t)])
 
 
 @contextmanager

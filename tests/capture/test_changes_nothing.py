@@ -112,15 +112,19 @@ def test_parameters_are_never_copied():
     assert allocation(lambda: inspector.inspect(model, x)).peak < model.weight.nbytes / 100
 
 
+def count_tensors():
+    return sum(issubclass(type(each), torch.Tensor) for each in gc.get_objects())
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_reports_keep_nothing_alive(way):
     function, (model, x) = PROGRAMS["write_to_a_view"]()
     reports, look = [], getattr(inspector, way)
     look(function, model, x)
-    before = sum(isinstance(each, torch.Tensor) for each in gc.get_objects())
+    before = count_tensors()
     reports += [look(function, model, x) for _ in range(50 if way == "inspect" else 5)]
     gc.collect()
-    assert sum(isinstance(each, torch.Tensor) for each in gc.get_objects()) <= before
+    assert count_tensors() <= before
     references = weakref.ref(model), weakref.ref(x)
     del model, x
     gc.collect()

@@ -26,6 +26,16 @@ def nothing_compiled():
     torch.compiler.reset()
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_graphs_that_the_compiler_traced_are_not_recorded(dynamic):
+    model, x = torch.compile(Net(), backend="eager", dynamic=dynamic), torch.randn(8, 16)
+    for _ in ("compiling", "compiled"):
+        with inspector.record() as recording:
+            loss = model(x)
+        assert recording.report.bytes_by_device == {"cpu": graph_bytes(lambda: model(x))}
+        del loss
+
+
 @pytest.mark.parametrize("way", ["inspect", "profile"])
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_a_compiled_model_compiles_once(way, is_warm):
