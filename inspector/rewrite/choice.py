@@ -46,7 +46,7 @@ def _sized(value: Value, holding: Holding) -> Iterator[tuple[float, Rewrite]]:
     yield from _for_needs([use.need for use in uses], dtype, bit)
     layouts = list(dict.fromkeys(use.layout.unexpanded() for use in uses))
     if (shown := sum(layout.nbytes for layout in layouts) / holding.nbytes) <= _MOST_SHOWN:
-        yield shown, Rewrite("views", partial(Pieces, layouts), False)
+        yield shown, Rewrite("views", partial(Pieces, layouts), False, windows=layouts)
 
 
 def _for_a_cast(value: Value, dtype: torch.dtype) -> Iterator[tuple[float, Rewrite]]:

@@ -1,6 +1,6 @@
 """One storage as the graph keeps it: whole at first, then in a smaller form, then rebuilt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 from weakref import ReferenceType, WeakKeyDictionary, WeakSet
 
@@ -26,6 +26,8 @@ class Rewrite(NamedTuple):
     is_exact: bool
     """Whether every byte comes back, and not only what the present readers need."""
     sources: tuple["Holding", ...] = ()
+    windows: Collection[Layout] = ()
+    """Where it is not exact, these parts come back exactly all the same."""
 
 
 class Use(NamedTuple):
@@ -73,6 +75,14 @@ class Holding:
         if self.whole is None:
             return True
         return _is_current(self.whole) and self.whole.data.untyped_storage().nbytes() == self.nbytes
+
+    def gives_back(self, window: Layout) -> bool:
+        """Whether a recipe could read this part of it."""
+        if self.is_exact:
+            return True
+        # A seal covers every byte, and one is put on what is still whole.
+        is_settled = self.whole is None and self.seal is None
+        return is_settled and window.unexpanded() in (self.rewrite.windows if self.rewrite else ())
 
     def can_shrink(self) -> bool:
         """A slot that was overwritten stays as it is, and raises torch's error in backward."""

@@ -91,7 +91,7 @@ class Planner:
         if not is_cast_parameter and not all(is_saved):
             return None
         holding = value.site.find_holding() or (None if leaf is None else Holding(leaf))
-        if holding is None or not holding.is_exact or not holding.is_unchanged():
+        if holding is None or not holding.gives_back(operand.layout) or not holding.is_unchanged():
             return None
         value.site.holding, holding.seal = ref(holding), value.seal or holding.seal
         return holding

@@ -102,6 +102,19 @@ def test_a_rule_keeps_what_arithmetic_says_and_changes_no_bit(name, x, w):
     assert_same_bits(lambda: function(x, w), [x, w])
 
 
+def test_a_recipe_reads_a_view_that_was_compacted(x, w):
+    def packed_attention():
+        q, k = (x @ w).view(4, N, 16).chunk(2, dim=-1)
+        return (q * 0.5) @ k.mT
+
+    def function():
+        return packed_attention().softmax(-1)
+
+    scaled_q, k, scale = FLOATS // 2, FLOATS // 2, 8
+    assert slim_bytes(function) == scaled_q + k + scale
+    assert_same_bits(function, [x, w])
+
+
 @pytest.mark.parametrize(
     "name", ["gather", "frozen", "dropout", "sort", "one row", "upcast", "chain", "attention"]
 )
