@@ -20,11 +20,10 @@ def advise(graph: Graph, leftover: Graph | None = None) -> Findings:
         problems.append(replace(total, nodes=()))
     offers = rank(scene, RULES)
     by_slim = [offer.by_slim(scene) for offer in offers]
-    slim_bytes = together(scene, list(filter(None, by_slim)))
     return Findings(
         suggestions=tuple(map(Offer.suggestion, offers, by_slim)),
         problems=tuple(problems),
-        bytes_freed=max(together(scene, offers), slim_bytes),
+        bytes_freed=together(scene, offers),
         formulas=formulas(scene.by_name),
-        slim_bytes_freed=slim_bytes,
+        slim_bytes_freed=together(scene, list(filter(None, by_slim))),
     )

@@ -15,7 +15,10 @@ SEQ2SEQ = {
     **{f"{side}_layers": 1 for side in ("encoder", "decoder")},
     **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
     **{f"{side}_ffn_dim": 64 for side in ("encoder", "decoder")},
-    **{"d_model": 32, "vocab_size": 128, "pad_token_id": 0, "decoder_start_token_id": 1},
+    "d_model": 32,
+    "vocab_size": 128,
+    "pad_token_id": 0,
+    "decoder_start_token_id": 1,
 }
 T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4, "vocab_size": 128}
 

@@ -83,7 +83,6 @@ def _findings(findings: Findings, sources: Sources) -> Json:
         "problems": [
             {**fields(it), "sources": list(map(sources, it.sources))} for it in findings.problems
         ],
-        "slimBytes": findings.slim_bytes_freed,
         "formulas": findings.formulas,
     }
 

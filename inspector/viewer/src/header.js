@@ -1,11 +1,12 @@
 /** How much is kept, how much can go, and any reason to doubt the total. */
 import { button, clipped, div, html, span } from "./dom.js";
-import { count, formatBytes, formatChange } from "./format.js";
+import { count, formatChange } from "./format.js";
 import { describePeak } from "./panes/timeline.js";
 
 /** @param {Store} store */
 export function header(store) {
-  const { summary, problems, slimBytes, timeline, difference, environment } = store.model.data;
+  const { summary, problems, suggestions, timeline, difference, environment } = store.model.data;
+  const covered = suggestions.filter((it) => it.slim_rule).length;
   /** @param {string} tone @param {string} pane @param {string} text */
   const chip = (tone, pane, text) =>
     button(`chip ${tone}`, () => store.set({ pane, choice: null }), text);
@@ -20,8 +21,7 @@ export function header(store) {
       span("total", qualifier, html("b", {}, figure), rest),
       problems.length > 0 && chip("bad", "suggestions", `⚠ ${count(problems.length, "problem")}`),
       summary.can_go && chip("good", "suggestions", summary.can_go),
-      slimBytes > 0 &&
-        chip("good", "suggestions", `slim() alone frees at least ${formatBytes(slimBytes)}`),
+      covered > 0 && chip("good", "suggestions", `slim() applies ${count(covered, "suggestion")}`),
       timeline.length > 0 && chip("", "timeline", describePeak(store.model.data)),
       difference &&
         chip(

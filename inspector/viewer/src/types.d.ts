@@ -32,7 +32,6 @@ interface Payload {
   suggestions: Suggestion[];
   problems: Problem[];
   /** What `inspector.slim` should free. */
-  slimBytes: number;
   formulas: Record<string, string>;
   lines: Line[];
   timeline: Moment[];
