@@ -28,7 +28,7 @@ viewer: inspector/viewer/node_modules
 docs: $(VENV)/.has-test
 	$(BIN)/sphinx-build --fail-on-warning docs build/docs
 
-benchmarks: $(VENV)/.has-test
+benchmarks: $(VENV)/.has-benchmarks
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:

@@ -1,14 +1,16 @@
 """`inspect` runs the model, walks its graph and frees it; the plain forward runs it and frees it.
-Both take turns, and the figure is the ratio of their median CPU times. The RNN is an `nn.RNNCell`
-stepped 10,000 times (60,005 nodes), where every op is tiny. `inspect(loss)` is timed against the
-call that builds torchviz's graph, before any layout. Growth is measured in a new process for each
-size, on the same RNN, as CPU time and peak resident memory above the plain forward's.
+Each figure is a ratio of median CPU times. torch_remat is the fastest other tool that counts
+storages; it gives totals by node type, with no modules or lines. The RNN is an `nn.RNNCell` stepped
+10,000 times (60,005 nodes), where every op is tiny. `inspect(loss)` is timed against the call that
+builds torchviz's graph, before any layout. Growth is measured in a new process for each size, on
+the same RNN, as CPU time and peak resident memory above the plain forward's.
 """
 
 import time
 
 import torch
 import torchviz
+from torch_remat import format_saved_tensors_report
 
 import inspector
 from benchmarks.timing import in_new_process, peak_resident, race, table
@@ -20,21 +22,28 @@ def _overhead(name, model, inputs, target):
         with inspector.record():
             return model(**inputs)
 
+    def peer():
+        output = model(**inputs)
+        return format_saved_tensors_report(getattr(output, "loss", output))
+
     seconds = race(
         {
             "plain": lambda: model(**inputs),
             "inspect": lambda: inspector.inspect(model, **inputs),
             "record": recorded,
-        }
+            "peer": peer,
+        },
+        rounds=11,
     )
-    ratios = (f"{seconds[way] / seconds['plain']:.2f}×" for way in ("inspect", "record"))
-    return name, f"{seconds['plain']:.2f} s", next(ratios), target, next(ratios)
+    ratios = (f"{seconds[way] / seconds['plain']:.2f}×" for way in ("inspect", "record", "peer"))
+    return name, f"{seconds['plain']:.2f} s", next(ratios), target, *ratios
 
 
 def _against_torchviz(name, loss):
     seconds = race(
         {
             "torchviz": lambda: torchviz.make_dot(loss, show_saved=True),
+            "peer": lambda: format_saved_tensors_report(loss),
             "ours": lambda: inspector.inspect(loss),
         },
         rounds=15,
@@ -70,10 +79,20 @@ def figures():
     return "\n\n".join(
         [
             table(
-                ["Model", "Plain forward", "`inspect(model, ...)`", "Target", "`record()`"],
+                ["Model", "Plain forward", "`inspect`", "Target", "`record()`", "torch_remat"],
                 overheads,
             ),
-            table(["Model", "torchviz", "`inspect(loss)`", "Speed-up", "Target"], walks),
+            table(
+                [
+                    "Model",
+                    "torchviz",
+                    "torch_remat",
+                    "`inspect(loss)`",
+                    "Ahead of torchviz",
+                    "Target",
+                ],
+                walks,
+            ),
             table(["Nodes", "`inspect`", "Time a node", "Memory a node"], growth),
         ]
     )

@@ -70,7 +70,8 @@ class Recording:
         recorder, self._recorder = self._recorder, None
         recorder.stop(failed=kind is not None)
         if graph := recorder.graph:
-            self._report = Report(graph, recorder.leftover and advise(graph, recorder.leftover))
+            leftover = recorder.leftover
+            self._report = Report(graph, advise(graph, leftover) if leftover else None)
 
     @property
     def report(self) -> Report:

@@ -50,7 +50,7 @@ class Sources:
         if source is None:
             if filename not in self._names:
                 linecache.checkcache(filename)
-                self._names[filename] = _display_name(filename)
+                self._names[filename] = _display_name(filename).encode(errors="replace").decode()
             text = linecache.getline(filename, line).strip()
             source = Source(self._names[filename], line, text, function, caller)
             self._sources[key] = source

@@ -115,6 +115,12 @@ def test_graphviz(name, tmp_path):
     assert name in CONTROLS or name.strip() in texts
 
 
+def test_a_file_name_that_is_not_utf8(tmp_path):
+    function = eval(compile("lambda x: x.exp()", "caf\udce9.py", "eval"))
+    inspector.inspect(function, torch.ones(8, requires_grad=True)).save(tmp_path / "step.json")
+    assert inspector.load(tmp_path / "step.json").nodes[-1].source.file == "caf?.py"
+
+
 @every_name
 def test_json_and_html(name, tmp_path):
     report = named(name)
