@@ -5,11 +5,13 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import inspector
-from tests.advice.proof import leaf, prove, suggestions
+from tests.advice.proof import leaf, pasted, prove, suggestions
 
 sdpa = F.scaled_dot_product_attention
 LENGTH = 128
 FUTURE = torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
+LATE = torch.arange(LENGTH) >= 100
+PADDED = LATE[:, None] | LATE
 BIAS = torch.randn(LENGTH, LENGTH)
 
 
@@ -28,7 +30,7 @@ def by_einsum(q, k, v):
 
 @pytest.mark.parametrize("batch", [(2, 4), (8,), ()])
 def test_hand_written_attention_is_fused(batch):
-    prove("attention", by_hand, lambda c, *qkv: c.attention(*qkv), *inputs(*batch))
+    prove("attention", by_hand, lambda c, *qkv: c.attention(*qkv, scale=0.25), *inputs(*batch))
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,7 @@ def test_hand_written_attention_is_fused(batch):
     [
         (lambda *qkv: by_hand(*qkv, lambda s: s.masked_fill(FUTURE, -torch.inf)), ~FUTURE),
         (lambda *qkv: by_hand(*qkv, lambda s: s + BIAS), BIAS),
+        (lambda *qkv: by_hand(*qkv, lambda s: s.masked_fill(PADDED, -1e9)), ~PADDED),
         (by_einsum, None),
     ],
 )
@@ -47,10 +50,74 @@ def test_attention_between_two_layers_is_fused(attend, mask):
     prove(
         "attention",
         lambda *args: run(attend, *args),
-        lambda c, *args: run(lambda *qkv: c.attention(*qkv, mask), *args),
+        lambda c, *args: run(lambda *qkv: c.attention(*qkv, mask, scale=0.25), *args),
         nn.ModuleList([nn.Linear(64, 192), nn.Linear(64, 64)]),
         leaf(2, LENGTH, 64),
     )
+
+
+def test_the_scale_cannot_be_left_to_a_default():
+    (suggestion,) = suggestions("attention", by_hand, *inputs(2, 4))
+    with pytest.raises(TypeError, match="scale"):
+        pasted(suggestion).attention(*inputs(2, 4))
+
+
+@pytest.mark.parametrize("hidden", [FUTURE, PADDED, LATE.expand(2, 1, 1, -1)])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda s, hidden: s.masked_fill(hidden, -1e9),
+        lambda s, hidden: s.masked_fill(hidden, torch.finfo(s.dtype).min),
+        lambda s, hidden: (s * 4).masked_fill(hidden, -1e4) / 4,
+        lambda s, hidden: torch.where(~hidden, s, -1e9),
+    ],
+)
+def test_a_finite_fill_is_matched_even_in_rows_that_are_all_masked(mask, hidden):
+    prove(
+        "attention",
+        lambda *qkv: by_hand(*qkv, lambda s: mask(s, hidden)),
+        lambda c, *qkv: c.attention(*qkv, ~hidden, scale=0.25),
+        *inputs(2, 4),
+    )
+
+
+def test_axes_that_einsum_moves_and_moves_back_are_no_obstacle():
+    def by_tokens(q, k, v):
+        weights = torch.einsum("bihd,bjhd->bhij", q, k).softmax(-1)
+        return torch.einsum("bhij,bjhd->bihd", weights, v)
+
+    def rewritten(c, *qkv):
+        return c.attention(*(x.transpose(1, 2) for x in qkv), scale=1).transpose(1, 2)
+
+    prove("attention", by_tokens, rewritten, *(leaf(2, LENGTH, 4, 16) for _ in range(3)))
+
+
+@pytest.mark.parametrize(
+    ("weights", "reason"),
+    [
+        (lambda s: s.softmax(-1).mT, "axes"),
+        (lambda s: s.mT.softmax(-1).mT, "axes"),
+        (lambda s: s.softmax(-2), "axes"),
+        (lambda s: s.permute(0, 2, 3, 1).softmax(-1).permute(0, 3, 1, 2), "axes"),
+        (lambda s: s.flatten(-2).softmax(-1).view_as(s), "axes"),
+        (lambda s: s.unflatten(-1, (2, -1)).softmax(-1).flatten(-2), "axes"),
+        (lambda s: s.softmax(-1).transpose(0, 1), "axes"),
+        (lambda s: s.masked_fill(FUTURE, 0.0).softmax(-1), "very negative"),
+        (lambda s: s.masked_fill(FUTURE, -10).softmax(-1), "very negative"),
+        (lambda s: s.masked_fill(FUTURE, torch.tensor(0.0)).softmax(-1), "very negative"),
+        (lambda s: s.where(FUTURE, BIAS).softmax(-1), "very negative"),
+        (lambda s: (s.masked_fill(FUTURE, -1e9) * -1).softmax(-1), "very negative"),
+        (lambda s: ((s + BIAS) / 4).softmax(-1), "more than scale"),
+        (lambda s: s.add(BIAS, alpha=2).softmax(-1), "more than scale"),
+        (lambda s: (s + FUTURE).softmax(-1), "more than scale"),
+    ],
+)
+def test_what_only_resembles_attention_is_recomputed(weights, reason):
+    def attend(q, k, v):
+        return weights(q @ k.mT) @ v
+
+    suggestion = prove("attention", attend, lambda c, *x: c.recompute(attend, *x), *inputs(2, 2))
+    assert reason in suggestion.why
 
 
 @pytest.mark.parametrize(
@@ -112,6 +179,64 @@ def test_multi_head_attention_stops_returning_weights(options, is_self):
     )
     assert "need_weights=False" in suggestion.title
     assert suggestion.source.file.endswith("test_attention.py")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"add_bias_kv": True},
+        {"add_zero_attn": True},
+        {"add_bias_kv": True, "add_zero_attn": True},
+    ],
+)
+@pytest.mark.parametrize(
+    "masks",
+    [
+        lambda: {"attn_mask": FUTURE},
+        lambda: {"attn_mask": BIAS},
+        lambda: {"attn_mask": torch.ones(200, 200, dtype=torch.bool).triu(1)[:LENGTH, :LENGTH]},
+        lambda: {"key_padding_mask": PADDING},
+    ],
+)
+def test_the_mask_that_multi_head_attention_pads_is_counted(extra, masks):
+    options = masks()
+    prove(
+        "attention",
+        lambda m, x: m(x, x, x, **options)[0],
+        lambda c, m, x: c.attend(m, x, x, x, **options),
+        nn.MultiheadAttention(32, 4, batch_first=True, **extra),
+        leaf(2, LENGTH, 32),
+    )
+
+
+def test_the_causal_hint_replaces_the_mask_unless_a_key_is_appended():
+    options = {"attn_mask": FUTURE, "is_causal": True}
+    x = leaf(LENGTH, 2, 32)
+
+    def attend(m, x):
+        return m(x, x, x, **options)[0]
+
+    plain = nn.MultiheadAttention(32, 4)
+    prove("attention", attend, lambda c, m, x: c.attend(m, x, x, x, **options), plain, x)
+    longer = nn.MultiheadAttention(32, 4, add_bias_kv=True)
+    prove("attention", attend, lambda c, m, x: c.recompute(attend, m, x), longer, x)
+
+
+@pytest.mark.parametrize("extra", [{"add_bias_kv": True}, {"add_zero_attn": True}])
+@pytest.mark.parametrize(
+    "masks",
+    [
+        lambda: {"attn_mask": FUTURE, "key_padding_mask": PADDING},
+        lambda: {"attn_mask": BIAS, "key_padding_mask": PADDING * -1e9},
+        lambda: {"attn_mask": FUTURE.repeat(8, 1, 1)},
+        lambda: {"attn_mask": FUTURE.expand(8, -1, -1)},
+        lambda: {"attn_mask": BIAS.expand(8, -1, -1)},
+    ],
+)
+def test_quiet_where_the_mask_would_be_as_large_as_the_weights(extra, masks):
+    attention, x = nn.MultiheadAttention(32, 4, batch_first=True, **extra), leaf(2, LENGTH, 32)
+    assert not suggestions("attention", lambda: attention(x, x, x, **masks())[0])
 
 
 def test_weights_that_are_only_returned_can_go_but_not_those_in_the_loss():
