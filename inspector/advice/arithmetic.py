@@ -15,15 +15,21 @@ from inspector.graph.model import Node
 
 Row = list[float]
 
+
+def exp(x: float) -> float:
+    """It overflows to infinity, as torch's does."""
+    return math.exp(x) if x < 709 else math.inf
+
+
 _UNARY: dict[str, Callable[[float], float]] = {
     "ErfBackward0": math.erf,
-    "ExpBackward0": math.exp,
+    "ExpBackward0": exp,
     "Log1PBackward0": math.log1p,
     "LogBackward0": math.log,
     "NegBackward0": operator.neg,
     "ReciprocalBackward0": lambda x: 1 / x,
     "RsqrtBackward0": lambda x: 1 / math.sqrt(x),
-    "SigmoidBackward0": lambda x: 1 / (1 + math.exp(-x)),
+    "SigmoidBackward0": lambda x: 1 / (1 + exp(-x)),
     "SqrtBackward0": math.sqrt,
     "TanhBackward0": math.tanh,
 }
@@ -39,7 +45,7 @@ _SETTINGS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_UNARY, ()),
     "HardtanhBackward0": ("min_val", "max_val"),
     "PowBackward0": ("exponent",),
-    "SoftplusBackward0": ("beta",),
+    "SoftplusBackward0": ("beta", "threshold"),
 }
 
 
@@ -95,5 +101,8 @@ def _apply(name: str, columns: list[Row]) -> Row:
         case "HardtanhBackward0":
             return [min(max(x, low), high) for x, low, high in zip(*columns, strict=True)]
         case "SoftplusBackward0":
-            return [math.log1p(math.exp(beta * x)) / beta for x, beta in zip(*columns, strict=True)]
+            return [
+                x if beta * x > threshold else math.log1p(exp(beta * x)) / beta
+                for x, beta, threshold in zip(*columns, strict=True)
+            ]
     return list(map(_UNARY.get(name) or _BINARY[name], *columns))

@@ -19,6 +19,11 @@ def layer_norm(x, unbiased=False):
     return centred / torch.sqrt(x.var(-1, unbiased=unbiased, keepdim=True) + 1e-6)
 
 
+def rounded_unseen(x):
+    x.data.round_()
+    return x
+
+
 def rms_norm(x, weight):
     wide = x.float()
     return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
@@ -33,6 +38,7 @@ def rms_norm(x, weight):
         ("silu", lambda x: x * x.sigmoid()),
         ("silu", lambda x: x / (1 + (-x).exp())),
         ("mish", lambda x: x * F.softplus(x).tanh()),
+        ("mish", lambda x: x * x.exp().log1p().tanh()),
         ("hardswish", lambda x: x * F.relu6(x + 3) / 6),
         ("layer_norm", layer_norm),
     ],
@@ -72,6 +78,12 @@ def test_a_norm_takes_in_its_weight():
         lambda x: x[:64] * x[64:].sigmoid(),
         lambda x: x * (gate := x.sigmoid()) + gate,
         lambda x: layer_norm(x, unbiased=True),
+        lambda x: (x - x.mean(-1, keepdim=True)) / (x.var(-1, False, True).sqrt() + 1e-5),
+        lambda x: (x - x.mean(0, keepdim=True)) / (x.var(0, False, True) + 1e-5).sqrt(),
+        lambda x: x * F.hardtanh(x, -5, 5).sigmoid(),
+        lambda x: F.hardtanh(x, -100, 100) * x.sigmoid(),
+        lambda x: x * F.softplus(x, threshold=1).tanh(),
+        lambda x: x * rounded_unseen(x.sigmoid() + 0),
         lambda x: rms_norm(x, 2.0),
         F.gelu,
     ],

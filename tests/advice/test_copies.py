@@ -113,6 +113,21 @@ def test_a_frozen_weight_is_stored_as_it_is_used():
     )
 
 
+def test_the_parameter_that_is_cast_is_the_one_that_is_stored():
+    @under_autocast
+    def project(layer, x):
+        return F.linear(x * layer.weight, layer.projection)
+
+    def rewritten(c, layer, x):
+        c.store_cast(layer)
+        return project(layer, x)
+
+    layer = nn.LayerNorm(64)
+    layer.projection = nn.Parameter(torch.randn(96, 64), requires_grad=False)
+    layer.bias = None
+    prove("frozen-cast", project, rewritten, layer, leaf(4, 64))
+
+
 def test_a_weight_that_is_also_used_in_full_precision_stays():
     @under_autocast
     def tied(weight, x):
@@ -142,6 +157,12 @@ def test_a_broadcasting_matmul_becomes_einsum(left, right, is_trained):
 @pytest.mark.parametrize("right", [(8, 4, 16, 16), (16, 16)])
 def test_a_matmul_that_copies_nothing_is_left_alone(right):
     assert not suggestions("broadcast-copy", torch.matmul, leaf(8, 4, 16, 16), leaf(*right))
+
+
+@pytest.mark.parametrize("view", [lambda w: w[None], lambda w: w.expand(32, -1, -1, -1)])
+def test_no_einsum_for_an_operand_whose_shape_is_not_known(view):
+    a, w = leaf(32, 8, 1, 48), torch.randn(8, 48, 48)
+    assert not suggestions("broadcast-copy", lambda: a @ view(w))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """A matmul that broadcasts an operand copies it for each batch element. einsum does not."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from math import prod
 
+from inspector.advice import facts
 from inspector.advice.savings import Advice, Rewrite
 from inspector.advice.scene import Hold, Scene, itemsize, shape_of, slot
 from inspector.graph.model import Node, Shape
@@ -13,6 +14,7 @@ _FLATTENING = ("ViewBackward0", "UnsafeViewBackward0", "ReshapeAliasBackward0", 
 
 
 def broadcast_copy(scene: Scene) -> Iterator[Rewrite]:
+    viewed = cache(partial(_viewed, scene))
     for node in scene.named(["BmmBackward0"]):
         if node.call is not None and scene.op(node) != "matmul":
             continue
@@ -22,6 +24,9 @@ def broadcast_copy(scene: Scene) -> Iterator[Rewrite]:
         rank = max(len(left), len(right))
         shapes = [(1,) * (rank - len(shape)) + shape for shape in (left, right)]
         if shapes[0][:-2] == shapes[1][:-2]:
+            continue
+        call = scene.call(node)
+        if call and any(node.inputs[i] is None and call.inputs[i] in viewed() for i in (0, 1)):
             continue
         releases: list[Hold] = []
         adds, keeps = 0, []
@@ -33,9 +38,16 @@ def broadcast_copy(scene: Scene) -> Iterator[Rewrite]:
                     adds += prod(shapes[side]) * itemsize(saved.dtype)
                 elif edge is not None:
                     keeps.append(scene.result(scene.parents(edge)[0]))
-                elif call := scene.call(node):
+                elif call:
                     keeps.append(scene.graph.storages[call.inputs[side]])
         yield Rewrite(_advice(_equation(len(left), len(right))), node, releases, adds, keeps)
+
+
+def _viewed(scene: Scene) -> set[int]:
+    """The storages that an op may have been given in another shape than their own."""
+    same_shape = facts.CAST_OPS | {"contiguous", "data", "detach"}
+    calls = (call for call in scene.graph.calls if not call.inplace and call.op not in same_shape)
+    return {storage for call in calls for storage in call.outputs if storage in call.inputs}
 
 
 def _operand(scene: Scene, product: Node, side: int) -> Node | None:

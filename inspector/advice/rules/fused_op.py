@@ -8,21 +8,25 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from statistics import fmean, pvariance
 
-from inspector.advice.arithmetic import Operation, Row, evaluate, operation
+from inspector.advice.arithmetic import Operation, Row, evaluate, exp, operation
 from inspector.advice.savings import Advice, Rewrite, holds_of
 from inspector.advice.scene import LEAF, Scene, dtype_of, itemsize, numel, shape_of
 from inspector.graph.model import Node
 
 _LONGEST = 14
-# The second row varies so little that a norm's epsilon decides its result.
-_ROWS = [-4.0, -2.5, -1.0, -0.3, 0.2, 0.9, 2.0, 3.5], [0.001, -0.002, 0.0005, 0.003]
+# The second row varies so little that a norm's epsilon decides its result. The third finds clamps.
+_ROWS = (
+    [-4.0, -2.5, -1.0, -0.3, 0.2, 0.9, 2.0, 3.5],
+    [0.001, -0.002, 0.0005, 0.003],
+    [-1e6, -30.0, -7.0, 6.0, 12.0, 40.0, 1e6],
+)
 _ACTIVATIONS: dict[tuple[str, str], Callable[[float], float]] = {
     ("gelu", ""): lambda x: x / 2 * (1 + math.erf(x / math.sqrt(2))),
     ("gelu", ', approximate="tanh"'): lambda x: (
         x / 2 * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     ),
-    ("silu", ""): lambda x: x / (1 + math.exp(-x)),
-    ("mish", ""): lambda x: x * math.tanh(math.log1p(math.exp(x))),
+    ("silu", ""): lambda x: x / (1 + exp(-x)),
+    ("mish", ""): lambda x: x * math.tanh(math.log1p(exp(x))),
     ("hardswish", ""): lambda x: x * min(max(x + 3, 0), 6) / 6,
 }
 
@@ -34,8 +38,7 @@ def fused_op(scene: Scene) -> Iterator[Rewrite]:
             if advice is None or not _is_closed(scene, nodes):
                 continue
             kept, adds = scene.result(source), 0
-            write = scene.last_writes.get(kept.id)
-            if write and write.id >= (nodes[0].call or 0):
+            if _is_overwritten(scene, source, nodes):
                 continue
             if "layer_norm" in advice.title:
                 nodes += _scaling(scene, end)
@@ -72,6 +75,16 @@ def _is_closed(scene: Scene, nodes: list[Node]) -> bool:
     """Whether only the last result is used elsewhere."""
     inside = {node.id for node in nodes}
     return all(user.id in inside for node in nodes[:-1] for user in scene.users(node))
+
+
+def _is_overwritten(scene: Scene, source: Node, nodes: list[Node]) -> bool:
+    """Whether the input changes, or a step's result does out of autograd's sight."""
+    write = scene.last_writes.get(scene.result(source).id)
+    if write and write.id >= (nodes[0].call or 0):
+        return True
+    calls = {node.call for node in nodes}
+    writes = (scene.last_writes.get(scene.result(node).id) for node in nodes[:-1])
+    return any(write and write.id not in calls for write in writes)
 
 
 def _scaling(scene: Scene, end: Node) -> list[Node]:

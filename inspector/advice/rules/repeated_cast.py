@@ -24,7 +24,7 @@ import torch
 
 
 def cast_once(x):
-    """Call this before the first use, and pass the result to every use."""
+    """Call this before the first use, and pass the result to the uses listed, and no others."""
     return x.to(torch.{dtype})
 '''
 _STORE = '''
@@ -33,7 +33,7 @@ import torch
 
 def store_cast(layer):
     """Call this once on each frozen layer listed. Its checkpoints are then in {dtype} too."""
-    layer.weight.data = layer.weight.data.to(torch.{dtype})
+    layer.{name}.data = layer.{name}.data.to(torch.{dtype})
 '''
 
 
@@ -48,7 +48,8 @@ class _Cast(NamedTuple):
 def repeated_cast(scene: Scene) -> Iterator[Rewrite]:
     twins: dict[object, list[_Cast]] = defaultdict(list)
     for cast in _casts(scene):
-        twins[cast.source.id, cast.maker and cast.maker.inputs, cast.copy.dtype].append(cast)
+        target = cast.copy.dtype, cast.copy.device
+        twins[cast.source.id, cast.maker and cast.maker.inputs, target].append(cast)
     for casts in twins.values():
         first = casts[0]
         if len(casts) > 1 and not _is_rewritten(scene, first):
@@ -68,8 +69,11 @@ def frozen_cast(scene: Scene) -> Iterator[Rewrite]:
         for storage in call.inputs
     }
     for cast in casts:
-        if cast.source.id not in used_as_is:
-            yield Rewrite(_storing(cast.copy.dtype), scene.nodes[cast.holds[0][0]], cast.holds)
+        name = (cast.source.name or "weight").rpartition(".")[2]
+        if cast.source.id not in used_as_is and name.isidentifier():
+            yield Rewrite(
+                _storing(name, cast.copy.dtype), scene.nodes[cast.holds[0][0]], cast.holds
+            )
 
 
 def _casts(scene: Scene) -> Iterator[_Cast]:
@@ -144,13 +148,13 @@ def _advice(kind: str, dtype: str, count: int, has_gradient: bool, is_cacheable:
 
 
 @cache
-def _storing(dtype: str) -> Advice:
+def _storing(name: str, dtype: str) -> Advice:
     return Advice(
         "frozen-cast",
         f"Store the frozen weights in {dtype}",
         f"Autocast casts each frozen weight to {dtype} at every step, and backward keeps the copy."
         " Nothing here uses the original.",
-        _STORE.format(dtype=dtype),
+        _STORE.format(name=name, dtype=dtype),
         "identical",
         slim_rule="casts",
     )
