@@ -47,7 +47,7 @@ class Fit:
     peak_bytes: int
     """Simulated, over forward and backward. It includes the gradients alive at that moment."""
     limit: str | None
-    """The model's own error at `n + 1`, where that and not the memory sets `n`."""
+    """The model's own error at the next size, where that and not the memory sets `n`."""
     report: Report = field(repr=False)
 
     def __repr__(self) -> str:
@@ -97,7 +97,7 @@ def fit(
 
         search = _Search(probe, trainer.fixed(optimizer), budget)
         n = search.largest()
-        growth, shown, fixed = search.growth(n), probe(n or search.smallest), search.fixed
+        growth, shown, fixed = search.growth(n), probe(search.shown), search.fixed
     return Fit(
         n,
         growth,
@@ -108,7 +108,7 @@ def fit(
         fixed.optimizer_state,
         shown.inputs,
         shown.peak,
-        search.failures.get(n + 1) if n else None,
+        search.failures.get(n + search.unit) if n else None,
         Report(shown.graph),
     )
 
@@ -117,7 +117,9 @@ class _Search:
     def __init__(self, probe: Callable[[int], _Probe], fixed: Fixed, budget: int) -> None:
         self.probe, self.fixed, self.budget = probe, fixed, budget
         self.failures: dict[int, str] = {}
-        self.smallest = self._first_that_runs()
+        self.smallest = self.shown = self._first_that_runs()
+        self.unit = 1
+        """Only its multiples are tried, once the model has refused a size between two it takes."""
 
     def needed(self, probe: _Probe) -> int:
         fixed = self.fixed
@@ -128,24 +130,29 @@ class _Search:
         """Follow the line through the last two probes, and bisect where that does not close in."""
         if self._spare(self.smallest) < 0:
             if self.smallest == 2 and self._runs(1):
-                self.smallest = 1
+                self.smallest = self.shown = 1
             return self.smallest if self._spare(self.smallest) >= 0 else 0
         fits, too_large, tried = self.smallest, None, [self.smallest]
-        while too_large != fits + 1:
-            n = self._guess(tried, fits, too_large)
+        while too_large is None or self._next(fits) < too_large:
+            guess = self._guess(tried, fits, too_large)
+            n = max(guess - guess % self.unit, self._next(fits))
             if not self._runs(n):
-                too_large = n
+                if self._runs(1 << (n - 1).bit_length()):
+                    self.unit *= 2
+                else:
+                    too_large = n
             elif self._spare(n) < 0:
                 too_large, tried = n, [*tried, n]
             elif too_large is None and n > 2 * fits and self.probe(n)[1:] == self.probe(fits)[1:]:
                 return None
             else:
-                fits, tried = n, [*tried, n]
+                self.shown = fits = n
+                tried.append(n)
         return fits
 
     def growth(self, largest: int | None) -> Growth:
         """Judged near the answer, where rounding and padding matter least."""
-        start = max((largest or 0) // 4, self.smallest, 2)
+        start = max((largest or 0) // 4 // self.unit * self.unit, self.smallest, 2)
         saved = [self.probe(n).saved for n in (start, 2 * start, 4 * start) if self._runs(n)]
         if len(set(saved)) < 2:
             return "constant"
@@ -162,6 +169,9 @@ class _Search:
         if too_large and not fits <= guess <= too_large - (too_large in self.failures):
             return (fits + too_large) // 2
         return min(max(guess, fits + 1), ceiling)
+
+    def _next(self, n: int) -> int:
+        return n - n % self.unit + self.unit
 
     def _spare(self, n: int) -> int:
         return self.budget - self.needed(self.probe(n))

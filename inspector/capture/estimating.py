@@ -1,5 +1,6 @@
 """Capturing a graph from fake tensors."""
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ from inspector.capture.faking import (
     RefusingCompiled,
     has_no_values,
 )
-from inspector.capture.internals import map_tensors
+from inspector.capture.internals import FakeTensor, map_tensors
+from inspector.capture.leaked_fakes import clearing_caches
 from inspector.capture.run import Run, nearby
 from inspector.capture.simulation import Simulation
 from inspector.capture.sources import Role, Sources, role_of
@@ -40,7 +42,7 @@ def pretending(*things: object) -> Iterator[tuple[Faking, list[nn.Module]]]:
     tensors += [parameter for module in modules for parameter in module.parameters()]
     devices = (tensor.device for tensor in tensors if not (tensor.is_meta or tensor.is_cpu))
     faking = Faking(next(devices, torch.device("cpu")))
-    with faking.weights_of(modules):
+    with clearing_caches(faking.made), _unlogged_failures(), faking.weights_of(modules):
         yield faking, modules
 
 
@@ -68,6 +70,17 @@ def estimate_call(
                 held.state = "opaque"
     graph = step.with_timeline(run, history) if history else run.graph()
     return msgspec.structs.replace(graph, origin="estimate")
+
+
+@contextmanager
+def _unlogged_failures() -> Iterator[None]:
+    """A fake op logs a long traceback before it raises."""
+    logger = logging.getLogger(FakeTensor.__module__)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
-from weakref import WeakSet
+from weakref import ReferenceType, WeakSet, ref
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +36,9 @@ class Faking(TorchDispatchMode):
         super().__init__()
         self.device = _available(device)
         self.simulation: Simulation | None = None
+        self.made: list[ReferenceType[Tensor]] = []
+        self.any_scalar: float | None = None
+        """What `item()` gives, for code whose allocations do not depend on it."""
         self._mode = fake_tensor.FakeTensorMode(allow_fallback_kernels=False)
         self._twins = WeakIdKeyDictionary()
         self._stale: WeakSet[Any] = WeakSet()
@@ -84,8 +87,10 @@ class Faking(TorchDispatchMode):
             kwargs["device"] = self.device if device.type == "meta" else _available(device)
         operands = _tensors_in((args, kwargs))
         result = self._run(func, args, kwargs, operands)
+        results = _tensors_in(result)
+        self.made += [ref(tensor) for tensor in results if isinstance(tensor, FakeTensor)]
         if self.simulation and not func.is_view:
-            self.simulation.note(func, operands, _tensors_in(result))
+            self.simulation.note(func, args, operands, results)
         return result
 
     def _run(self, func: Any, args: tuple[Any, ...], kwargs: Any, operands: list[Tensor]) -> Any:
@@ -100,6 +105,10 @@ class Faking(TorchDispatchMode):
                     ):
                         return result
                 return func(*args, **kwargs)
+        if func is _aten._is_all_true.default:  # How torch.distributions checks its arguments.
+            return torch.ones((), dtype=torch.bool)
+        if func is _aten._local_scalar_dense.default and self.any_scalar is not None:
+            return self.any_scalar
         if func is _aten.embedding.default:
             self._check_rows(*args[:2])
         if func is _aten.index.Tensor:

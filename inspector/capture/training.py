@@ -43,16 +43,28 @@ class Trainer:
         return graph, own_bytes(targets.tensors_of((args, kwargs)))
 
     def fixed(self, make_optimizer: MakeOptimizer) -> Fixed:
+        if not (isinstance(make_optimizer, Optimizer | None) or callable(make_optimizer)):
+            raise TargetError(
+                "optimizer must be one optimizer, its class such as torch.optim.Adam, a function"
+                f" of the parameters, or None, and not a {type(make_optimizer).__name__}."
+            )
         parameters = list({p: None for module in self._modules for p in module.parameters()})
         buffers = {b: None for module in self._modules for b in module.buffers()}
         trained: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
-        optimizer_bytes = self._optimizer_bytes(make_optimizer, trained) if trained else (0, 0)
+        try:
+            optimizer_bytes = self._optimizer_bytes(make_optimizer, trained)
+        except Exception as error:
+            raise InspectorError(
+                f"The optimizer's step cannot be simulated ({error}): pass optimizer=None,"
+                " and take the size of its state off the memory."
+            ) from error
         return Fixed(own_bytes([*parameters, *buffers]), own_bytes(trained), *optimizer_bytes)
 
     def _optimizer_bytes(self, make: MakeOptimizer, trained: list[Tensor]) -> tuple[int, int]:
-        if make is None:
+        if make is None or not trained:
             return 0, 0
         faking = self._faking
+        faking.any_scalar = 1.0
         with faking:
             optimizer = self._twin(make) if isinstance(make, Optimizer) else make(trained)
             for group in optimizer.param_groups:
@@ -64,7 +76,7 @@ class Trainer:
             optimizer.step()
             second_step = faking.simulation = Simulation()
             optimizer.step()
-        faking.simulation = None
+        faking.simulation = faking.any_scalar = None
         for parameter in trained:
             parameter.grad = None
         state = targets.tensors_of(list(optimizer.state.values()))

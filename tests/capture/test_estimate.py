@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -95,3 +97,33 @@ def test_a_missing_gpu_is_an_error_and_no_abort():
         inspector.estimate(nn.Linear(4, 4, device="meta"), x)
     with pytest.raises((AssertionError, RuntimeError, inspector.InspectorError)):
         inspector.estimate(lambda x: x.exp().to("cuda").sin(), leaf(4))
+
+
+def test_no_fake_tensor_stays_in_a_cache():
+    layer, x, table = nn.Linear(8, 8), torch.randn(1100, 8), {}
+
+    @functools.lru_cache
+    def mask(n):
+        return torch.ones(n, n).tril()
+
+    def step():
+        lower, _ = table.setdefault(len(x), (torch.ones(len(x), len(x)), None))
+        return (lower @ mask(len(x)) @ layer(x)).sum()
+
+    inspector.estimate(step)
+    assert step().isfinite()
+
+
+def test_a_fake_tensor_that_cannot_be_taken_back_is_named():
+    layer, outputs = nn.Linear(8, 3), []
+    with pytest.warns(UserWarning, match=r"fake tensor of shape \[4, 3\]"):
+        inspector.estimate(lambda x: outputs.append(layer(x)) or outputs, torch.randn(4, 8))
+
+
+def test_distributions_check_their_arguments_without_values():
+    layer, x = nn.Linear(8, 8), torch.randn(64, 8)
+
+    def loss():
+        return torch.distributions.Normal(layer(x), 1.0).log_prob(x).mean()
+
+    assert inspector.estimate(loss).activation_bytes == graph_bytes(loss)

@@ -54,6 +54,50 @@ def test_the_predicted_size_really_fits_and_wastes_little(make_model, make_input
     assert f"n = {fit.n} fits in 48.0 MiB" in str(fit)
 
 
+class Scored(nn.Sequential):
+    def forward(self, x):
+        output = super().forward(x)
+        return (output[0] if isinstance(output, tuple) else output).square().mean()
+
+
+@pytest.mark.parametrize(
+    ("make_model", "shape", "dtype"),
+    [
+        (lambda: Scored(nn.Conv1d(1, 4, 9), nn.ReLU(), nn.Conv1d(4, 1, 9)), (1, 999), torch.float),
+        (lambda: Scored(nn.Conv2d(3, 20, 3), nn.Conv2d(20, 3, 3, 2)), (3, 20, 20), torch.float),
+        (lambda: Scored(nn.Conv2d(6, 6, 3, groups=6), nn.ReLU()), (6, 20, 20), torch.float),
+        (lambda: Scored(nn.Conv3d(1, 8, 3), nn.Conv3d(8, 2, 3)), (1, 9, 9, 9), torch.float),
+        (lambda: Scored(nn.ConvTranspose2d(8, 3, 2, 2)), (8, 16, 16), torch.float),
+        (lambda: Scored(nn.Conv2d(8, 8, 5)).double(), (8, 16, 16), torch.double),
+        (lambda: Scored(nn.LSTM(16, 32, 2, batch_first=True)), (12, 16), torch.float),
+    ],
+)
+def test_what_kernels_allocate_for_themselves_fits_too(make_model, shape, dtype):
+    def make_inputs(n):
+        return torch.randn(n, *shape, dtype=dtype)
+
+    fit = inspector.fit(make_model(), make_inputs, "32 MiB")
+    assert 0.5 * 32 * MIB < really_needed(make_model, make_inputs, fit.n) <= 32 * MIB
+
+
+def test_a_model_that_takes_only_multiples_of_four():
+    down, up = nn.Conv2d(3, 8, 4, 4), nn.ConvTranspose2d(8, 3, 4, 4)
+
+    def largest(unit):
+        def make_inputs(n):
+            return torch.randn(1, 3, unit * n, unit * n)
+
+        return unit * inspector.fit(lambda x: (up(down(x)) * x).sum(), make_inputs, "9 MiB").n
+
+    assert largest(1) == largest(4)
+
+
+def test_a_dataset_that_runs_out_is_shown_whole():
+    data = batch_of_tokens(20)
+    fit = inspector.fit(gpt(), lambda n: data[:n], "1 GiB")
+    assert (fit.n, fit.input_bytes) == (None, data.nbytes)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "copies"),
     [
@@ -62,6 +106,7 @@ def test_the_predicted_size_really_fits_and_wastes_little(make_model, make_input
         (lambda model: torch.optim.SGD(model.parameters(), momentum=0.9), 1),
         (lambda model: torch.optim.AdamW(model.parameters()), 2),
         (lambda model: lambda parameters: torch.optim.Adam(parameters, amsgrad=True), 3),
+        (lambda model: torch.optim.Adafactor, 2 / 256),
     ],
 )
 def test_weights_gradients_and_optimizer_state_are_counted(optimizer, copies):
@@ -99,3 +144,11 @@ def test_an_error_at_every_size_passes_through():
 def test_bad_input(make_inputs, memory, cause):
     with pytest.raises(inspector.InspectorError, match=cause):
         inspector.fit(gpt(), make_inputs, memory)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "cause"), [("adam", "must be one optimizer"), (torch.optim.LBFGS, "closure")]
+)
+def test_an_optimizer_that_cannot_be_used(optimizer, cause):
+    with pytest.raises(inspector.InspectorError, match=cause):
+        inspector.fit(gpt(), batch_of_tokens, "1 GiB", optimizer)
