@@ -55,6 +55,7 @@ def preserved(*things: object) -> Iterator[Guard]:
         with unobserved():
             for module in nearby(*things).modules:
                 guard.keep_module(module)
+            guard.keep_arguments(things)
         yield guard
 
 
@@ -120,6 +121,7 @@ class Run:
     def _look_around(self) -> None:
         with unobserved(), collector_paused():
             tensors, modules, _ = nearby(self.target, *self.args, *self.kwargs.values())
+            self.guard.keep_arguments((*self.args, *self.kwargs.values()))
             self.notes.know(modules)
             self.notes.given_modules.update(map(id, modules))
             for module in modules:

@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from inspector.capture import internals, parallel
+from inspector.capture.contents import Contents
 from inspector.capture.ops import tensors_among
+from inspector.capture.sources import Role
 from inspector.capture.tensors import base_of, parts
 
-# Wrappers that shard a model swap its parameters during forward and track that elsewhere.
-_LEFT_AS_THE_RUN_LEAVES_THEM = ("_parameters", "_modules")
-_CONTAINERS = (dict, list, set)
 _HOLD_NO_TENSOR = frozenset((OrderedDict, dict, set, bool, int, float, str, type(None)))
 
 
@@ -33,14 +32,15 @@ class Guard(ExitStack):
         """The memory that this guard has allocated for itself."""
         self._kept: dict[int, object] = {}
         self._written = WeakIdKeyDictionary()
-        self._contents: list[tuple[Any, Any]] = []
-        self._empty: list[Any] = []
+        self._contents = Contents()
+        self._parameters: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def __enter__(self) -> "Guard":
         self.callback(self._forget)
         self.callback(self._restore_gradients)
-        self.callback(self._restore_attributes)
+        self.callback(self._restore_parameter_names)
+        self.callback(self._contents.restore)
         # Inside the user's autocast block, cached casts would hide from one run or the next.
         torch.clear_autocast_cache()
         self.callback(torch.clear_autocast_cache)
@@ -57,6 +57,9 @@ class Guard(ExitStack):
     def keep_generator(self, generator: torch.Generator) -> None:
         if self._is_new(generator):
             self.callback(generator.set_state, generator.get_state())
+
+    def keep_arguments(self, arguments: Iterable[object]) -> None:
+        self._contents.keep_within(arguments, (Role.USER, Role.LIBRARY))
 
     def keep_module(self, root: nn.Module) -> None:
         """Keep a module tree. Its buffers are copied; its parameters are not."""
@@ -107,7 +110,7 @@ class Guard(ExitStack):
                 leaf.grad = None
             # An optimizer that runs inside backward would train the model.
             if hooks := leaf._post_accumulate_grad_hooks:
-                self.callback(_restore_contents, hooks, hooks.copy())
+                self.callback(hooks.update, hooks.copy())
                 hooks.clear()
 
     @contextmanager
@@ -121,21 +124,21 @@ class Guard(ExitStack):
 
     def _keep_attributes(self, module: nn.Module) -> None:
         attributes = vars(module)
-        self._contents.append((attributes, attributes.copy()))
-        for name, value in attributes.items():
-            if isinstance(value, _CONTAINERS) and name not in _LEFT_AS_THE_RUN_LEAVES_THEM:
-                if value:
-                    self._contents.append((value, value.copy()))
-                else:
-                    self._empty.append(value)
+        self._contents.keep(attributes)
+        # A library's objects may be shared with its threads, as a trainer's loggers are.
+        others = [value for name, value in attributes.items() if name != "_parameters"]
+        self._contents.keep_within(others, (Role.USER,))
+        if type(table := module._parameters) is dict:
+            self._parameters.append((table, table.copy()))
         held = [value for value in attributes.values() if type(value) not in _HOLD_NO_TENSOR]
         self.histories += [tensor for tensor in tensors_among(held) if tensor.grad_fn is not None]
 
-    def _restore_attributes(self) -> None:
-        for container in filter(None, self._empty):
-            container.clear()
-        for container, original in self._contents:
-            _restore_contents(container, original)
+    def _restore_parameter_names(self) -> None:
+        """Wrappers that shard a model swap the tensors, and track that elsewhere."""
+        for table, before in self._parameters:
+            now = table.copy()
+            table.clear()
+            table.update({k: old if old is None else now.get(k, old) for k, old in before.items()})
 
     def _keep_generators_of(self, accelerator: Any) -> None:
         if accelerator.is_initialized():
@@ -159,8 +162,7 @@ class Guard(ExitStack):
         self.histories.clear()
         self.copies.clear()
         self._kept.clear()
-        self._contents.clear()
-        self._empty.clear()
+        self._parameters.clear()
         self._gradients.clear()
 
 
@@ -172,11 +174,6 @@ def _is_lazy(module: nn.Module) -> bool:
 def _rewind(generators: Callable[[], Iterable[torch.Generator]]) -> None:
     for generator in generators():
         generator.manual_seed(generator.initial_seed())
-
-
-def _restore_contents(container: Any, original: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(original)
 
 
 def _is_dense(tensor: Tensor) -> bool:

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import weakref
+from collections import deque
 
 import pytest
 import torch
@@ -73,6 +74,34 @@ def test_a_graph_built_earlier_still_runs_backward(way):
     getattr(inspector, way)(model, x)
     loss.backward()
     assert torch.equal(model.body[0].weight.grad, twin.body[0].weight.grad)
+
+
+class Cache:
+    def __init__(self):
+        self.layers, self.last = [[]], None
+
+
+class Growing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.recent, self.own = None, deque(maxlen=4), Cache()
+
+    def forward(self, x, cache):
+        self.head = self.head or nn.Linear(8, 1)
+        self.scale = nn.Parameter(torch.ones(1))
+        self.recent.append(x)
+        for each in (cache, self.own):
+            each.layers[0].append(x)
+            each.last = x
+        return (self.head(x) * self.scale).sum()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_caches_and_layers_made_on_first_use_are_undone(way):
+    model, cache = Growing(), Cache()
+    getattr(inspector, way)(model, torch.randn(4, 8), cache=cache)
+    assert (model.head, model.state_dict(), list(model.recent)) == (None, {}, [])
+    assert vars(cache) == vars(model.own) == {"layers": [[]], "last": None}
 
 
 def test_profile_spares_the_graph_behind_an_input():
