@@ -72,13 +72,13 @@ def _can_import(name: str) -> bool:
 
 @contextmanager
 def _as_main(target: str, args: list[str], is_module: bool) -> Iterator[None]:
-    argv, path = sys.argv, sys.path.copy()
+    argv, path, streams = sys.argv, sys.path.copy(), (sys.stdout, sys.stderr)
     sys.argv = [target, *args]
     sys.path.insert(0, str(Path.cwd() if is_module else Path(target).resolve().parent))
     try:
         yield
     finally:
-        sys.argv, sys.path[:] = argv, path
+        sys.argv, sys.path[:], (sys.stdout, sys.stderr) = argv, path, streams
 
 
 class _StepObserver(Observer):
@@ -97,6 +97,8 @@ class _StepObserver(Observer):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if self.graph is not None and not ops.describe(func).is_query:
+            raise _Reached  # The script caught the first, and must not go on to save its weights.
         with unobserved():
             self._restart_between_steps(sys._getframe(1))
         before, steps = next_sequence_number(), self.steps
@@ -135,7 +137,7 @@ class _StepObserver(Observer):
     def _count_step(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         self.steps += 1
         if self.steps == self._last_step:
-            self.graph = self._graph(nodes_of(roots))
+            self.graph = msgspec.structs.replace(self._graph(nodes_of(roots)), at_backward=True)
         if self.graph is not None:
             raise _Reached
         spent = set(Walk(nodes_of(roots), Notes()).nodes)
@@ -148,11 +150,25 @@ class _StepObserver(Observer):
             notes.know(census().modules)
             walk = Walk(roots, notes)
             notes.earlier.update(e.number for e in walk.entries if e.number < notes.first_number)
-            # Outside any module, what comes before the first node is the loading of a batch.
-            calls = [entry.call.id for entry in walk.entries if entry.call]
-            first = min(calls, default=0)
+            first = _first_call(walk, notes)
             for note in notes.ledger.notes:
-                is_before = note.call is not None and note.call < first
-                if is_before and notes.calls[note.call or 0].module_call is None:
+                if note.call is not None and note.call < first:
                     note.origin = Origin.BEFORE
             return assemble(walk, notes, None, None)
+
+
+def _first_call(walk: Walk, notes: Notes) -> int:
+    """Where the step begins: at its first node, or on entering the outermost module around that.
+    What comes before is the loading of a batch."""
+
+    def outermost(call: int) -> int | None:
+        visit = notes.calls[call].module_call
+        while visit is not None and (parent := notes.visits[visit].scope.module_call) is not None:
+            visit = parent
+        return visit
+
+    first = min((entry.call.id for entry in walk.entries if entry.call), default=0)
+    if first and (visit := outermost(first)) is not None:
+        while first and outermost(first - 1) == visit:
+            first -= 1
+    return first

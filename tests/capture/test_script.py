@@ -89,3 +89,27 @@ def test_too_few_steps_and_no_such_script(run):
         run("sys.exit(0)")
     with pytest.raises(InspectorError, match="no module absent"):
         capture_script("absent", [], is_module=True, step=1)
+
+
+def test_features_made_before_the_step_are_inputs_though_an_older_graph_lives(run):
+    graph = run("""
+    shape_check = model(torch.randn(1, 8))
+    with torch.no_grad():
+        features = nn.Linear(4, 8)(torch.randn(1000, 4))
+    model(features[:2]).sum().backward()
+    """)
+    assert (kept(graph), kept(graph, "input")) == (2 * 100 * 4, 1000 * 8 * 4)
+
+
+def test_a_script_that_catches_everything_saves_nothing_and_keeps_no_stream(run, tmp_path):
+    weights, stdout = tmp_path / "final.pt", sys.stdout
+    body = """
+    sys.stdout = None
+    try:
+        model(torch.randn(2, 8)).sum().backward()
+    except:
+        pass
+    torch.save(model.state_dict(), sys.argv[1])
+    """
+    assert kept(run(body, str(weights))) == 2 * 100 * 4
+    assert not weights.exists() and sys.stdout is stdout
