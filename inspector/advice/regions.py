@@ -12,6 +12,9 @@ PRODUCT_OPS = frozenset(
 )
 """They save their operands before they compute, so a checkpoint that ends in one stops short."""
 
+_UNREPEATABLE = frozenset(("generator", "transformed"))
+"""A checkpoint rewinds only the default generators, and runs again outside any transform."""
+
 _GENERATOR_BYTES = 5056
 """The state of the CPU's random generator, which every checkpoint keeps."""
 
@@ -40,6 +43,8 @@ def recomputing(
     ):
         return None
     inside = {*calls, *(node.call for node in nodes if node.call is not None)}
+    if any(not _UNREPEATABLE.isdisjoint(scene.graph.calls[call].options) for call in inside):
+        return None
     keeps = operands(scene, nodes, inside)
     start = min(inside, default=0)
     if any((write := scene.last_writes.get(s.id)) and write.id >= start for s in keeps):

@@ -9,7 +9,7 @@ from math import prod
 from operator import attrgetter
 
 from inspector.advice import facts
-from inspector.graph.model import Call, Graph, Node, SavedTensor, Shape, Storage
+from inspector.graph.model import Call, Graph, Node, Parameter, SavedTensor, Shape, Storage
 from inspector.graph.totals import counted
 
 LEAF = "AccumulateGrad"
@@ -125,6 +125,14 @@ class Scene:
                 first[visit.parent] = min(start, first.get(visit.parent, start))
                 last[visit.parent] = max(end, last.get(visit.parent, end))
         return {key: range(first[key], last[key] + 1) for key in first if key is not None}
+
+    @cached_property
+    def own_parameters(self) -> dict[str, list[Parameter]]:
+        """By module path, without those of its children."""
+        found = defaultdict(list)
+        for parameter in self.graph.parameters:
+            found[parameter.name.rpartition(".")[0]].append(parameter)
+        return found
 
     def nodes_of(self, calls: Iterable[int]) -> list[Node]:
         return [node for call in calls for node in self.by_call.get(call, ())]

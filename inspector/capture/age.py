@@ -28,10 +28,13 @@ def admit(notes: Notes, tensors: Iterable[Tensor]) -> None:
             histories.append(node)
     if histories:
         scratch = Notes()
-        entries = Walk(histories, scratch).entries
-        notes.earlier.update(entry.number for entry in entries if entry.name != "AccumulateGrad")
+        mark_as_earlier(notes, Walk(histories, scratch))
         memories = (note.memory() for note in scratch.ledger.notes)
         notes.ledger.admit(memory for memory in memories if memory is not None)
+
+
+def mark_as_earlier(notes: Notes, walk: Walk) -> None:
+    notes.earlier.update(entry.number for entry in walk.entries if entry.name != "AccumulateGrad")
 
 
 class _Witness:

@@ -4,11 +4,13 @@ A run may call several top modules, or parts of one that it never calls itself. 
 owns most of what was used gives the plain names, and the others are prefixed with their class.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from inspector.capture.ledger import Note
 from inspector.capture.notes import Notes
@@ -17,6 +19,7 @@ from inspector.capture.tensors import own_bytes
 from inspector.graph.model import Kind, ModuleCall, Parameter
 
 _COMPILED = "_orig_mod"
+_FLAG = re.compile(r"checkpointing|checkpoint_act|(^|grad\w*_|act\w*_|use_|with_)checkpoints?$")
 
 
 class Named(NamedTuple):
@@ -88,9 +91,9 @@ class Names:
             if kind == "parameter":
                 nbytes = own_bytes([tensor])
                 reached = not self._leaves.isdisjoint(used)
-                storage_id = used[0] if used else None
+                storage_id, model = used[0] if used else None, self._prefixes.total()
                 self.parameters.append(
-                    Parameter(name, nbytes, tensor.requires_grad, storage_id, reached)
+                    Parameter(name, nbytes, tensor.requires_grad, storage_id, reached, model)
                 )
 
     def _other_roots(self) -> Iterator[nn.Module]:
@@ -130,11 +133,13 @@ def join(path: str, name: str) -> str:
 
 
 def class_name(module: nn.Module) -> str:
+    if isinstance(module, ScriptModule):
+        return str(module.original_name)
     return type(module._modules.get(_COMPILED, module)).__name__
 
 
 def _wants_checkpointing(module: nn.Module) -> bool:
-    return any(value is True and "checkpoint" in name for name, value in vars(module).items())
+    return any(value is True and _FLAG.search(name) for name, value in vars(module).items())
 
 
 def _family_tree(start: list[nn.Module]) -> tuple[list[nn.Module], dict[int, list[nn.Module]]]:

@@ -65,6 +65,8 @@ class Observer(QuietMode):
                 notes.environment.sample_flags(id(scope.source))
             if operands and internals.is_autocasting():
                 self._note_autocast(operands[0], options)
+            if internals.is_transforming():
+                options["transformed"] = True
             written = ops.written_tensors(op, args, kwargs) if kwargs or op.writes else ()
             if self._guard and (written or kwargs):
                 self._guard_operands(op, written, kwargs.get("generator"))

@@ -87,6 +87,8 @@ def split_arguments(
     for key, value in (*enumerate(args), *kwargs.items()) if kwargs else enumerate(args):
         if isinstance(value, Tensor):
             tensors.append(value)
+        elif type(value) is torch.Generator:
+            options["generator"] = True
         elif type(value) not in _SETTINGS:
             tensors += tensors_in(value)
         elif op.name not in _TAKING_VALUES:

@@ -52,9 +52,9 @@ class Recorder:
 
     def _before_backward(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         self._steps += accumulates
-        self._consider(nodes_of(roots))
+        self._consider(nodes_of(roots), at_backward=accumulates)
 
-    def _consider(self, roots: list[BackwardNode]) -> None:
+    def _consider(self, roots: list[BackwardNode], at_backward: bool = False) -> None:
         if not roots:
             return
         with collector_paused():
@@ -62,8 +62,11 @@ class Recorder:
             nbytes = sum(note.nbytes for note in walk.slots if self._settle(note))
             if nbytes > self._nbytes:
                 graph = assemble(walk, self._notes, None, None)
-                self.graph = msgspec.structs.replace(graph, lingering=lingering(walk, self._notes))
+                left = lingering(walk, self._notes)
+                self.graph = msgspec.structs.replace(graph, lingering=left, at_backward=at_backward)
                 self._nbytes = nbytes
+            if at_backward:
+                age.mark_as_earlier(self._notes, walk)
 
     def _read_leftover(self) -> None:
         with collector_paused():

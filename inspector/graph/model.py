@@ -120,7 +120,7 @@ class Node(Record, frozen=True):
     source: Source | None = None
     call: int | None = None
     earlier: bool = False
-    """Built before the observed run began."""
+    """Built before the observed run began, or before an earlier backward pass in it."""
     wraps: str | None = None
     """The node that a `CopySlices` hides, where torch shows it."""
 
@@ -144,7 +144,8 @@ class Call(Record, frozen=True):
     outputs: tuple[int, ...]
     """The storages of its results. That of a view or an in-place op is also an input."""
     options: dict[str, Value]
-    """Its plain arguments, by keyword or position ("2"), and "autocast" where that was on."""
+    """Its plain arguments, by keyword or position ("2"), and "autocast", "generator" and
+    "transformed" where it ran under autocast, with its own generator or in `torch.func`."""
     source: Source | None
     module_call: int | None
     within: int | None
@@ -165,7 +166,7 @@ class ModuleCall(Record, frozen=True):
     """The line that called it."""
     training: bool
     wants_checkpointing: bool
-    """It has a true flag with "checkpoint" in its name."""
+    """It has a true flag such as `gradient_checkpointing` or `use_checkpoint`."""
 
 
 class Parameter(Record, frozen=True):
@@ -177,6 +178,8 @@ class Parameter(Record, frozen=True):
     storage: int | None
     reached: bool
     """The graph has a node that accumulates its gradient."""
+    model: int = 0
+    """Which of the run's separate models has it."""
 
 
 class Moment(Record, frozen=True):
@@ -214,6 +217,8 @@ class Graph(Record, frozen=True):
     """Storages that forward made and left alive outside the graph: outputs and caches."""
     timeline: tuple[Moment, ...] = ()
     """Empty unless backward was measured. Its fullest moment is the peak."""
+    at_backward: bool = False
+    """The user's own code was about to run backward from its roots."""
 
     def __repr__(self) -> str:
         return f"<Graph {self.title!r}: {len(self.nodes):,} nodes>"

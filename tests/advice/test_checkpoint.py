@@ -151,3 +151,31 @@ def test_a_module_that_the_model_does_not_own_is_not_named():
             return x
 
     assert not suggestions("checkpoint", Model(), leaf(512, 32))
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x * torch.randn(x.shape, generator=torch.Generator())
+
+
+def with_halved_weights(model, x):
+    return torch.func.functional_call(model, {k: p / 2 for k, p in model.named_parameters()}, x)
+
+
+def frozen_for_the_call(model, x):
+    output = model.requires_grad_(False)(x)
+    model.requires_grad_(True)
+    return output
+
+
+@pytest.mark.parametrize(
+    ("block", "call"),
+    [
+        (mlp, with_halved_weights),
+        (mlp, frozen_for_the_call),
+        (mlp, lambda model, x: torch.func.vmap(model)(x)),
+        (lambda: mlp(lambda layer: nn.Sequential(layer, Noise())), run),
+    ],
+)
+def test_blocks_that_a_second_run_would_not_repeat_are_left_out(block, call):
+    assert not suggestions("checkpoint", call, stack(block), leaf(512, 32))

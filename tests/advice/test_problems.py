@@ -211,3 +211,51 @@ def test_a_run_that_failed_midway_blames_no_parameter():
     with pytest.raises(ZeroDivisionError), inspector.record() as recording:
         model(leaf(4, 8))
     assert recording.report.partial and not recording.report.problems
+
+
+@pytest.mark.parametrize("name", ["w_k", "W_k"])
+def test_an_unused_parameter_is_found_whatever_its_name(name):
+    model = nn.Linear(8, 8)
+    model.register_parameter(name, nn.Parameter(torch.ones(8)))
+    (problem,) = problems(model, torch.randn(4, 8))
+    assert problem.kind == "unreached-parameters" and name in problem.message
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_about_memory"),
+    [("use_checkpoint", True), ("grad_checkpointing", True), ("loaded_from_checkpoint", False)],
+)
+def test_only_flags_about_memory_count_as_checkpointing(flag, is_about_memory):
+    model = nn.Linear(8, 8)
+    setattr(model, flag, True)
+    assert bool(problems(model, torch.randn(4, 8))) == is_about_memory
+
+
+def test_a_write_to_the_input_of_a_checkpoint():
+    layer = nn.Linear(8, 8)
+
+    def loss(x):
+        hidden = layer(x)
+        hidden += checkpoint(layer, hidden, use_reentrant=False)
+        return hidden.sum()
+
+    (problem,) = problems(loss, torch.randn(4, 8))
+    assert problem.kind == "overwritten" and lines(problem)[0].startswith("hidden +=")
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss(torch.randn(4, 8)).backward()
+
+
+def test_a_sum_that_backward_runs_on_is_the_loss():
+    net = nn.Linear(8, 8)
+    with inspector.record() as recording:
+        sum(net(batch).square().mean() for batch in torch.randn(5, 4, 8)).backward()
+    assert not recording.report.problems
+
+
+def test_a_state_that_retain_graph_keeps_from_step_to_step():
+    cell, state = nn.RNNCell(8, 8), None
+    with inspector.record() as recording:
+        for batch in torch.randn(3, 4, 8):
+            state = cell(batch, state)
+            state.sum().backward(retain_graph=True)
+    assert [problem.kind for problem in recording.report.problems] == ["earlier-steps"]

@@ -173,3 +173,10 @@ def test_other_threads_are_left_alone():
 
     assert inspector.inspect(run, leaf(8)).activation_bytes == 32
     assert seen == [[]]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_torchscript_model_has_its_own_name():
+    model = torch.jit.script(nn.Sequential(nn.Linear(8, 100), nn.Tanh()))
+    report = inspector.inspect(model, torch.randn(4, 8))
+    assert (report.graph.title, report.activation_bytes) == ("Sequential", 4 * 100 * 4)

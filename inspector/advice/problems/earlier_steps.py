@@ -36,10 +36,13 @@ def running_sum(scene: Scene) -> Problem | None:
                 f"Backward has freed their tensors, but {len(nodes):,} nodes stay, more each step."
             )
             cure = "Add loss.detach() to the total."
+        elif scene.graph.at_backward:
+            continue  # It is the loss itself.
         else:
             cost = f"All their {len(nodes):,} nodes stay, with {_kept(nodes)} of saved tensors."
             cure = (
-                "Add loss.detach() to a total that is only logged, or call backward on each term."
+                "If it is only logged, add loss.detach() to it. If it is the loss,"
+                " backward on each term keeps one graph at a time."
             )
         message = f"The sum{at(line)} joins the graphs of {len(complete)} forward passes."
         ids = tuple(node.id for node in adders)

@@ -1,6 +1,7 @@
 """A saved tensor that a later op changed in place."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from inspector.advice.problems.merging import Sighting, merged
 from inspector.advice.scene import Scene, unread_slots
@@ -10,7 +11,8 @@ from inspector.graph.model import Call, Node, SavedTensor, Source
 
 
 def overwritten(scene: Scene) -> list[Problem]:
-    return merged("overwritten", _modified(scene))
+    inputs = _checkpoint_inputs(scene) if scene.last_writes else ()
+    return merged("overwritten", chain(_modified(scene), inputs))
 
 
 def overwritten_unchecked(scene: Scene) -> list[Problem]:
@@ -31,6 +33,25 @@ def _modified(scene: Scene) -> Iterator[Sighting]:
                 need = "It needs the old values."
             message = f"{_story(scene, node, saved, write)} Backward will raise an error. {need}"
             yield f"{message} {_cure(saved, write)}", _lines(node, write), node
+
+
+def _checkpoint_inputs(scene: Scene) -> Iterator[Sighting]:
+    """These are in no slot of the graph, so capture does not find them modified."""
+    for region in scene.graph.calls:
+        for storage in region.inputs if region.op == "checkpoint" else ():
+            write = scene.last_writes.get(storage)
+            if write is None or write.id < region.id:
+                continue
+            for node in map(scene.nodes.__getitem__, scene.graph.storages[storage].holders):
+                kept = [s for s in node.saved if s.storage and s.storage.id == storage]
+                if kept and kept[0].name.startswith("checkpoint["):
+                    message = (
+                        f"The checkpoint{at(region.source)} keeps its input to run again, and"
+                        f" {_name(write)}{at(write.source)} then overwrote it."
+                        f" Backward will raise an error. {_cure(kept[0], write)}"
+                    )
+                    yield message, sources(region.source, write.source), node
+                    break
 
 
 def _unchecked(scene: Scene) -> Iterator[Sighting]:

@@ -19,7 +19,7 @@ def unreached_parameters(scene: Scene) -> Iterator[Problem]:
     dropped: list[tuple[Parameter, Call]] = []
     unused = []
     # A model that the graph does not reach at all is a teacher or an opponent, not a mistake.
-    trained = {_model_of(parameter) for parameter in graph.parameters if parameter.reached}
+    trained = {parameter.model for parameter in graph.parameters if parameter.reached}
     for parameter in missing:
         regions = [r for call in uses.get(parameter.storage, ()) for r in _around(scene, call)]
         functions = [region for region in regions if region.op != "checkpoint"]
@@ -27,7 +27,7 @@ def unreached_parameters(scene: Scene) -> Iterator[Problem]:
             continue  # That Function's backward may run the code again, with gradients on.
         if cut := next((f for f in functions if "checkpoint" in f.op.lower()), None):
             dropped.append((parameter, cut))
-        elif _model_of(parameter) in trained:
+        elif parameter.model in trained:
             unused.append(parameter)
     if dropped:
         source = dropped[0][1].source
@@ -74,12 +74,6 @@ def _uses(scene: Scene, parameters: list[Parameter]) -> dict[int | None, list[Ca
 def _around(scene: Scene, call: Call) -> Iterator[Call]:
     while call.within is not None:
         yield (call := scene.graph.calls[call.within])
-
-
-def _model_of(parameter: Parameter) -> str:
-    """Names in a run's second model begin with its class, and those in the first do not."""
-    prefix = parameter.name.partition(".")[0]
-    return prefix if prefix[:1].isupper() else ""
 
 
 def _named(parameters: list[Parameter]) -> str:

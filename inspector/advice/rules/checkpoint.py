@@ -143,6 +143,8 @@ def _plan(scene: Scene, blocks: list[tuple[ModuleCall, range]]) -> _Plan | None:
         rewrite = recomputing(scene, _NOTHING_YET, nodes[0], nodes, span)
         if rewrite is None or any(scene.graph.calls[call].op in _REGIONS for call in span):
             return None
+        if _ran_with_other_parameters(scene, span):
+            return None
         # The user's line is the one that calls the block.
         anchor = Node(nodes[0].id, "", (), (), {}, (), visit.path, visit.source)
         given = [scene.graph.storages[storage] for storage in visit.inputs]
@@ -195,6 +197,18 @@ def _advice(scene: Scene, plan: _Plan, what: str, code: str, *notes: str) -> Adv
     worth = COSTLY / max(plan.share, 1 / 4)
     return Advice(
         "checkpoint", f"Checkpoint {what}", " ".join([why, *notes]), code, "identical", worth
+    )
+
+
+def _ran_with_other_parameters(scene: Scene, span: range) -> bool:
+    """Swapped by `functional_call`, or frozen for the call. A second run would see neither."""
+    calls = [scene.graph.calls[call] for call in span]
+    used = {storage for call in calls for storage in call.inputs}
+    visits = {call.module_call for call in calls if call.module_call is not None}
+    return any(
+        parameter.storage not in used or parameter.trainable != parameter.reached
+        for visit in visits
+        for parameter in scene.own_parameters.get(scene.graph.module_calls[visit].path, ())
     )
 
 
