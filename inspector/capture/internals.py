@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from inspect import unwrap
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.utils.checkpoint
@@ -18,6 +18,8 @@ from torch import Tensor
 
 BackwardNode = Any
 """A `grad_fn`. Their many classes share no base."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 LEAF_NUMBER = 2**64 - 1
 """The sequence number of every node that accumulates a gradient."""
@@ -94,6 +96,17 @@ def current_sequence_number() -> int:
 
 def is_being_compiled() -> bool:
     return torch._guards.CompileContext.try_get() is not None
+
+
+def never_compiled(function: _Function) -> _Function:
+    """For a hook or callback that compiled code may set off: dynamo skips it and all it calls.
+
+    `torch.compiler.disable` would import dynamo, which takes seconds.
+    """
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def is_profiling() -> bool:

@@ -6,6 +6,7 @@ from weakref import ReferenceType, ref
 import torch
 from torch import Tensor
 
+from inspector.capture import internals
 from inspector.rewrite.holding import Holding
 from inspector.rewrite.layout import Layout, Memory, in_private
 
@@ -42,6 +43,7 @@ class Blank(NamedTuple):
     layout: Layout
     ignores_strides: bool
 
+    @internals.never_compiled
     def unpack(self) -> Tensor:
         with in_private():
             if self.ignores_strides:

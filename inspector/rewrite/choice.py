@@ -18,9 +18,10 @@ _MOST_SHOWN = 0.75
 """Views are compacted if they show no more than this share of their storage."""
 
 
-def encodings(value: Value, holding: Holding) -> list[Rewrite]:
-    """The rewrites that need no recipe."""
-    return [rewrite for _, rewrite in sorted(_sized(value, holding), key=lambda pair: pair[0])]
+def encodings(value: Value, holding: Holding, is_intact: bool) -> list[Rewrite]:
+    """The rewrites that need no recipe. Unless it `is_intact`, none rests on how it was made."""
+    sized = _sized(value, holding, is_intact)
+    return [rewrite for _, rewrite in sorted(sized, key=lambda pair: pair[0])]
 
 
 def offer_as_twin(value: Value, holding: Holding) -> None:
@@ -30,7 +31,7 @@ def offer_as_twin(value: Value, holding: Holding) -> None:
         source.casts[key] = ref(holding)
 
 
-def _sized(value: Value, holding: Holding) -> Iterator[tuple[float, Rewrite]]:
+def _sized(value: Value, holding: Holding, is_intact: bool) -> Iterator[tuple[float, Rewrite]]:
     """Each with its size, as a share of the storage."""
     uses = list(holding.readers.values())
     dtype, *other_dtypes = {use.layout.dtype for use in uses}
@@ -39,9 +40,9 @@ def _sized(value: Value, holding: Holding) -> Iterator[tuple[float, Rewrite]]:
     bit = 1 / (8 * dtype.itemsize)
     if dtype is torch.bool:
         yield bit, Rewrite("masks", partial(TwoValues, dtype, None), True)
-    elif value.is_intact() and value.two_values and value.two_values[0] is dtype:
+    elif is_intact and value.two_values and value.two_values[0] is dtype:
         yield bit, Rewrite("masks", partial(TwoValues, *value.two_values), True)
-    if value.is_intact():
+    if is_intact:
         yield from _for_a_cast(value, dtype)
     yield from _for_needs([use.need for use in uses], dtype, bit)
     layouts = list(dict.fromkeys(use.layout.unexpanded() for use in uses))
@@ -50,12 +51,13 @@ def _sized(value: Value, holding: Holding) -> Iterator[tuple[float, Rewrite]]:
 
 
 def _for_a_cast(value: Value, dtype: torch.dtype) -> Iterator[tuple[float, Rewrite]]:
-    if not value.step or not (cast := _as_cast(value)):
+    if not value.step or value.step.rule != "casts":
         return
-    source, key = cast
-    first = source.casts[key]() if key in source.casts else None
-    if first and first.whole and first.is_unchanged():
-        yield 0, Rewrite("casts", partial(Twin, first.whole), True)
+    if cast := _as_cast(value):
+        source, key = cast
+        first = source.casts[key]() if key in source.casts else None
+        if first and first.whole and first.is_unchanged():
+            yield 0, Rewrite("casts", partial(Twin, first.whole), True)
     before = value.step.operands[0].layout.dtype
     if before in _HALVES and dtype is value.step.result.dtype is torch.float32:
         yield 0.5, Rewrite("casts", partial(Narrow, dtype, before), True)
@@ -79,8 +81,11 @@ def _for_needs(
 
 
 def _as_cast(value: Value) -> tuple[Value, Hashable] | None:
-    """What it is a cast of, and a key that equal casts share."""
+    """What it is a cast of, and a key that equal casts share.
+
+    Only a mark shows that nothing wrote to the source between two casts.
+    """
     step = value.step
-    if step is None or step.rule != "casts" or (source := step.operands[0]).value.is_exposed:
+    if step is None or step.rule != "casts" or not (source := step.operands[0]).is_marked:
         return None
     return source.value, (source.layout, step.result)

@@ -1,6 +1,8 @@
 """One storage as the graph keeps it: whole at first, then in a smaller form, then rebuilt."""
 
+import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 from weakref import ReferenceType, WeakKeyDictionary, WeakSet
 
@@ -12,7 +14,7 @@ from inspector.capture import internals
 from inspector.capture.view_writes import Kept
 from inspector.rewrite.layout import Layout, Memory, in_private, is_on_default_stream
 from inspector.rewrite.needs import Need
-from inspector.rewrite.seal import MODIFIED, Seal
+from inspector.rewrite.seal import Check, ModifiedError, Seal, is_putting_off, putting_off, require
 
 
 class Form(Protocol):
@@ -53,6 +55,8 @@ class Holding:
         """Set if recipes rest on it while others can still write to it."""
         self._form: Form | None = None
         self._rebuilt: Tensor | None = None
+        self._checks: list[Check] = []
+        """Of its sources, if it was restored before backward."""
         self._slots = self._unread = 0
 
     @property
@@ -97,8 +101,10 @@ class Holding:
         self.is_exact &= rewrite is None or rewrite.is_exact
         for source in self.sources:
             source.dependents.add(self)
-            if source.whole and not source.seal and source.count_outsiders():
-                source.seal = Seal(source.whole.data.untyped_storage())
+            if source.whole and source.count_outsiders():
+                memory = source.whole.data.untyped_storage()
+                source.seal = source.seal or Seal(memory)
+                _thread.sources.setdefault(memory, WeakSet()).add(source)
 
     def shrink(self) -> None:
         """Apply the plan, and let go of the storage."""
@@ -117,22 +123,30 @@ class Holding:
         self._form = None
         self.plan(None)
 
+    def restore_early(self) -> None:
+        """If a source has changed already, that is for backward to report: it may never run."""
+        with suppress(ModifiedError), putting_off() as checks:
+            self.restore()
+            self._checks += checks
+
     def as_source(self) -> Memory:
         """The storage, for a recipe to read."""
         if not self.is_unchanged():
-            raise RuntimeError(MODIFIED)
+            raise ModifiedError
         memory: Memory = self.whole.data.untyped_storage() if self.whole else self.rebuilt()
         if self.seal:
-            self.seal.check(memory)
+            require(self.seal.check(memory))
         return memory
 
     def rebuilt(self) -> Memory:
         """It stays for the other readers, so nothing is rebuilt twice in one backward pass."""
+        for check in self._checks:
+            require(check)
         form, tensor = self._form, self._rebuilt
         if tensor is None:
             assert form
             tensor = form.rebuild()
-            if internals.is_in_backward():
+            if internals.is_in_backward() and not is_putting_off():
                 self._rebuilt, self._unread = tensor, self._slots
                 # With create_graph, new nodes save it, and the small form would be an extra.
                 if torch.is_grad_enabled() or not internals.backward_keeps_graph():
@@ -146,6 +160,7 @@ class Holding:
         if self._unread <= 0:
             self._forget_rebuilt()
 
+    @internals.never_compiled
     def _forget_rebuilt(self) -> None:
         if self._form:
             self._rebuilt = None
@@ -157,6 +172,7 @@ class Window(NamedTuple):
     holding: Holding
     layout: Layout
 
+    @internals.never_compiled
     def unpack(self) -> Tensor:
         with in_private():
             tensor = self.layout.over(self.holding.rebuilt())
@@ -164,9 +180,22 @@ class Window(NamedTuple):
         return tensor
 
 
+def resting_on(memory: Memory) -> list[Holding]:
+    """All that this thread's recipes would rebuild from a storage, whichever block made them."""
+    return [each for source in _thread.sources.get(memory, ()) for each in source.dependents]
+
+
 def _is_current(kept: Kept) -> bool:
     return bool(kept.data._version == kept.version)
 
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.sources: WeakKeyDictionary[Memory, WeakSet[Holding]] = WeakKeyDictionary()
+        """The holdings that recipes read and others can write to."""
+
+
+_thread = _Thread()
 
 _holdings: WeakKeyDictionary[Kept, Holding] = WeakKeyDictionary()
 """Keeps each holding alive for its slots."""

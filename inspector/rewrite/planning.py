@@ -85,8 +85,11 @@ class Planner:
             small = Holding(leaf)
             small.seal = Seal(copy.untyped_storage())
             return small
+        if not operand.is_marked and not operand.is_sealed:
+            return None
         # Any other use of a parameter must save it: people clone one so that they can change it.
-        is_cast_parameter = value.seal is not None and step.rule == "casts"
+        is_whole = operand.layout.span == value.site.nbytes
+        is_cast_parameter = operand.is_sealed and is_whole and step.rule == "casts"
         is_saved = (self._lineage.keeps_alive(reader, value.savers) for reader in self._readers)
         if not is_cast_parameter and not all(is_saved):
             return None

@@ -29,6 +29,7 @@ EXPOSING = frozenset(
 )
 """After one of these, the storage can be shared, written to or freed out of sight."""
 
+_COLLECTIVES = ("torch.distributed.distributed_c10d", "torch._ops.c10d")
 _NEEDING_HISTORY: frozenset[SlimRule] = frozenset(("masks", "casts", "recompute", "attention"))
 
 
@@ -47,7 +48,9 @@ class Session:
         self.catch_up()
         with unobserved():
             operands = ops.tensors_among((*args, *kwargs.values()))
-            written = ops.written_tensors(op, args, kwargs)
+            written = (
+                operands if _is_collective(function) else ops.written_tensors(op, args, kwargs)
+            )
             builds_graph = torch.is_grad_enabled() and not internals.is_transforming()
             is_traced = (
                 builds_graph
@@ -161,7 +164,7 @@ class Session:
                 return
             if value.is_marked and value.is_intact():
                 holding.seal = None
-            holding.plan(self._choose(value, holding, may_copy=True))
+            holding.plan(self._choose(value, holding, value.is_intact(), may_copy=True))
             if holding.rewrite:
                 holding.shrink()
             elif value.is_intact():
@@ -173,19 +176,27 @@ class Session:
     def _plan_for_later(self, value: Value, holding: Holding, outsiders: int) -> None:
         users = [user for known in value.users.values() if (user := known()) is not None]
         if len(users) == outsiders:
+            is_intact = value.is_intact() and lingering.can_see_writes(value.site.device)
             # Until they let go, a copy would be more than plain autograd holds.
-            holding.plan(self._choose(value, holding, may_copy=False))
+            holding.plan(self._choose(value, holding, is_intact, may_copy=False))
             if holding.rewrite:
                 lingering.shrink_after(holding, users)
 
-    def _choose(self, value: Value, holding: Holding, may_copy: bool) -> Rewrite | None:
+    def _choose(
+        self, value: Value, holding: Holding, is_intact: bool, may_copy: bool
+    ) -> Rewrite | None:
         if not holding.can_shrink():
             return None
-        if value.step and value.is_intact():
+        if value.step and is_intact:
             recipe = Planner(value, holding, self._lineage, may_copy).recipe()
             if recipe and recipe.rule in self._rules:
                 return recipe
-        for rewrite in choice.encodings(value, holding):
+        for rewrite in choice.encodings(value, holding, is_intact):
             if rewrite.rule in self._rules and (rewrite.is_exact or not holding.dependents):
                 return rewrite
         return None
+
+
+def _is_collective(function: object) -> bool:
+    """It may write to any operand, and bumps no version counter."""
+    return getattr(function, "__module__", None) in _COLLECTIVES

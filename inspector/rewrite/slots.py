@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from inspector.capture.internals import BackwardNode
+from inspector.capture.internals import BackwardNode, never_compiled
 from inspector.capture.view_writes import Kept
+
+never_compiled(Kept.unpack)
 
 
 class Slot(NamedTuple):

@@ -43,10 +43,13 @@ class Traits(NamedTuple):
 class Operand:
     """A tensor argument. A small one is also copied, so that nothing can change it."""
 
-    __slots__ = ("copy", "layout", "value")
+    __slots__ = ("copy", "is_marked", "is_sealed", "layout", "value")
 
-    def __init__(self, value: Value, layout: Layout, copy: Tensor | None) -> None:
-        self.value, self.layout, self.copy = value, layout, copy
+    def __init__(self, value: Value, layout: Layout) -> None:
+        self.value, self.layout = value, layout
+        self.copy: Tensor | None = None
+        self.is_marked, self.is_sealed = value.is_marked, False
+        """As the kernel read it. With neither, a later write could go unnoticed."""
 
 
 class Step(NamedTuple):

@@ -105,10 +105,10 @@ class Tracer(TorchDispatchMode):
         value.two_values = _two_values(traits.name, args, kwargs, before, result)
         if traits.rule:
             operands = list(before.values())
-            if traits.rule == "casts":
-                _seal_a_parameter(operands[0])
-            elif traits.rule == "recompute":
+            if traits.rule == "recompute":
                 _copy_the_small(operands, memory)
+            for operand in operands:
+                _seal_a_parameter(operand)
             depth, copied = _history(operands)
             # What no recipe would reach back to is forgotten, so that a long loop piles up nothing.
             if depth <= _DEEPEST and copied <= memory.nbytes():
@@ -119,7 +119,7 @@ class Tracer(TorchDispatchMode):
                     operands=operands,
                     result=Layout.of(result),
                     rule=traits.rule,
-                    settings=settings.current(),
+                    settings=settings.current(result.device),
                     depth=depth,
                     copied=copied,
                 )
@@ -127,9 +127,10 @@ class Tracer(TorchDispatchMode):
 
     def _operand(self, tensor: Tensor) -> Operand:
         value = self._values.of(tensor)
-        if not value.is_marked and not base_of(tensor).is_leaf and is_large(tensor):
+        is_parameter = isinstance(base_of(tensor), nn.Parameter)
+        if not value.is_marked and not is_parameter and is_large(tensor):
             value.mark(tensor)
-        return Operand(value, Layout.of(tensor), None)
+        return Operand(value, Layout.of(tensor))
 
 
 def _written(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
@@ -156,13 +157,13 @@ def _copy_the_small(operands: list[Operand], result: Memory) -> None:
 
 
 def _seal_a_parameter(operand: Operand) -> None:
-    value, leaf = operand.value, operand.value.find_leaf()
-    if (
-        isinstance(leaf, nn.Parameter)
-        and not value.seal
-        and operand.layout.span == value.site.nbytes
-    ):
-        value.seal = Seal(leaf.untyped_storage())
+    """Not for a small part of one: the checksum would cost more than the kernel."""
+    value = operand.value
+    if operand.copy is not None or operand.layout.span * steps.SMALL < value.site.nbytes:
+        return
+    if isinstance(leaf := value.find_leaf(), nn.Parameter):
+        value.seal = value.seal or Seal(leaf.untyped_storage())
+        operand.is_sealed = True
 
 
 def _history(operands: list[Operand]) -> tuple[int, int]:

@@ -1,10 +1,12 @@
 """What each storage contains, as far as can be known: a new `Value` after every write.
 
 A version counter misses writes through `.data`, raw pointers and collectives. So the storage of an
-activation is marked copy-on-write, with no other owner. torch removes that mark, and copies
-nothing, the moment that any code asks for a pointer that it could write through.
+activation, input or buffer is marked copy-on-write, with no other owner. torch removes that mark,
+and copies nothing, the moment that any code asks for a pointer that it could write through. A
+parameter is sealed instead.
 """
 
+import threading
 from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from typing import TYPE_CHECKING
@@ -16,7 +18,7 @@ from torch import Tensor, nn
 from inspector.capture import internals
 from inspector.capture.tensors import base_of, parts
 from inspector.rewrite.blank import Site
-from inspector.rewrite.holding import Holding
+from inspector.rewrite.holding import Holding, resting_on
 from inspector.rewrite.layout import Memory, flat, in_private
 from inspector.rewrite.seal import Seal
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from inspector.rewrite.steps import Step
 
 _serials = count()
+_marking = threading.Lock()
+"""Threads may share an input or a buffer, and torch does not lock a storage to mark it."""
 
 
 class Value:
@@ -44,7 +48,7 @@ class Value:
         """The user's tensors on the storage, as far as they were seen."""
         self.step: Step | None = None
         self.seal: Seal | None = None
-        """Of a parameter, from when it was first cast."""
+        """Of a parameter, from when a step first read it."""
         self.casts: dict[Hashable, ReferenceType[Holding]] = {}
         self.two_values: tuple[torch.dtype, Callable[[Tensor], Tensor] | None] | None = None
         """If it was made of zeros and ones: its type, and what scaled them since."""
@@ -57,14 +61,15 @@ class Value:
         return leaf if leaf.untyped_storage() is self.site.memory() else None
 
     def mark(self, tensor: Tensor) -> None:
-        # A mark that is not ours means that the memory really is shared.
-        self.is_exposed |= not self.is_marked and internals.is_copy_on_write(tensor)
-        if not self.is_exposed:
-            try:
-                internals.lazy_clone(flat(tensor.untyped_storage()))
-                self.is_marked = True
-            except RuntimeError:  # Pinned memory, or that of a foreign allocator.
-                self.is_exposed = True
+        with _marking:
+            # A mark that is not ours means that the memory really is shared.
+            self.is_exposed |= not self.is_marked and internals.is_copy_on_write(tensor)
+            if not self.is_exposed:
+                try:
+                    internals.lazy_clone(flat(tensor.untyped_storage()))
+                    self.is_marked = True
+                except RuntimeError:  # Pinned memory, or that of a foreign allocator.
+                    self.is_exposed = True
 
     def unmark(self) -> None:
         """Leave the storage as an ordinary one. A write until now still counts."""
@@ -109,11 +114,9 @@ class Values:
     def protect(self, tensors: Iterable[Tensor]) -> None:
         """Before a write: get back all that would be recomputed from these."""
         for memory in _memories(tensors):
-            value = self.present.get(memory)
-            if value and (holding := value.site.find_holding()):
+            for dependent in resting_on(memory):
                 with in_private():
-                    for dependent in list(holding.dependents):
-                        dependent.restore()
+                    dependent.restore_early()
 
     def overwrite(self, tensors: Iterable[Tensor]) -> None:
         for memory in _memories(tensors):

@@ -50,7 +50,8 @@ def step(block, function, leaves):
     """The output, the gradients and the random state that a step ends with."""
     output = forward(block, function)
     gradients = torch.autograd.grad(weighted_sum(output), leaves, allow_unused=True)
-    return [bits(each) for each in (output, *gradients, torch.get_rng_state())]
+    on_gpu = [torch.cuda.get_rng_state(output.device)] if output.is_cuda else []
+    return [bits(each) for each in (output, *gradients, torch.get_rng_state(), *on_gpu)]
 
 
 def assert_same_bits(function, leaves, *rules):

@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import inspector
 from inspector import examples
+from inspector.rewrite import settings
 from tests.rewrite.support import (
     assert_same_bits,
     bits,
@@ -95,6 +96,28 @@ def test_settings_that_change_before_backward():
         return bits(torch.autograd.grad(loss, w)[0]), torch.get_num_threads()
 
     assert run(inspector.slim) == run(nullcontext)
+
+
+def test_backward_on_a_thread_with_an_older_thread_count_leaves_the_count_alone(mlp, x):
+    def count_on(pool):
+        return pool.submit(torch.get_num_threads).result()
+
+    with ThreadPoolExecutor(1) as old, ThreadPoolExecutor(1) as new:
+        torch.set_num_threads(2)
+        count_on(old)
+        torch.set_num_threads(1)
+        old.submit(forward(inspector.slim, lambda: mlp(x).sum()).backward).result()
+        assert (count_on(old), count_on(new)) == (2, 1)
+
+
+def test_a_cuda_step_is_replayed_without_the_settings_of_the_cpu():
+    noted = settings.current(torch.device("cuda"))
+    torch.set_num_threads(2)
+    try:
+        with settings.applied(noted):
+            assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_retain_graph_keeps_the_savings(mlp, x):
@@ -215,6 +238,24 @@ def test_slim_inside_a_compiled_function_changes_nothing(mlp, x, breaks):
     compiled = torch.compile(function, backend="eager", fullgraph=not breaks)
     assert step(nullcontext, compiled, [x]) == step(nullcontext, lambda: mlp(x), [x])
     assert not torch._C._len_torch_function_stack()
+
+
+@pytest.mark.parametrize("how", ["function", "compiled autograd"])
+def test_a_compiled_backward(mlp, x, how):
+    compiler = torch.compile(backend="eager")
+
+    def run(block):
+        x.grad = None
+        loss = forward(block, lambda: F.avg_pool1d(mlp(x), 2).sum())
+        if how == "function":
+            compiler(lambda loss: loss.backward())(loss)
+        else:
+            with torch._dynamo.compiled_autograd._enable(compiler):
+                loss.backward()
+        torch._dynamo.reset()
+        return bits(x.grad)
+
+    assert run(nullcontext) == run(inspector.slim)
 
 
 def test_torch_func_and_forward_mode(mlp, x):

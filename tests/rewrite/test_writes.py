@@ -5,11 +5,14 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
 import inspector
+from inspector.rewrite import lingering
 from tests.rewrite.support import IN_PLACE, bits, leaf
+from tests.support.allocator import graph_bytes
 
 N = 64
 
@@ -174,3 +177,116 @@ def test_statistics_that_change_after_an_eval_pass(batch):
         return [bits(each) for each in (*torch.autograd.grad(loss, w), *statistics)]
 
     assert step(inspector.slim) == step(nullcontext)
+
+
+def read_then_saved(source, write, x):
+    doubled = source * 2
+    write(source)
+    return (x * source * doubled).sum()
+
+
+def cast_twice(source, write, x):
+    first = (x.double() * source.double()).sum()
+    write(source)
+    return first + (x.double() * source.double()).sum()
+
+
+def cast_in_part_twice(source, write, x):
+    return cast_twice(source[:8], write, x[:8])
+
+
+SOURCES = {
+    "constant": lambda: torch.randn(N, N),
+    "input": lambda: leaf(N, N),
+    "parameter": lambda: nn.Parameter(torch.randn(N, N)),
+}
+BETWEEN_READS = [read_then_saved, cast_twice, cast_in_part_twice]
+
+
+def with_and_without_slim(between, source, write):
+    def program(x, w):
+        return between(SOURCES[source](), write, x), None
+
+    return [gradients(block, program, None, "never") for block in (inspector.slim, nullcontext)]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("between", BETWEEN_READS)
+def test_an_unseen_write_to_a_leaf_between_two_reads(between, source):
+    slimmed, plain = with_and_without_slim(between, source, unseen)
+    assert plain != "error"
+    assert slimmed in ((plain, "error") if source == "parameter" else (plain,))
+
+
+@pytest.fixture
+def one_rank():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not dist.is_gloo_available(), reason="needs gloo")
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("between", BETWEEN_READS)
+def test_a_collective_between_two_reads(one_rank, between, source):
+    def receive(tensor):
+        dist.all_to_all_single(tensor.detach(), torch.randn(tensor.shape))
+
+    slimmed, plain = with_and_without_slim(between, source, receive)
+    assert slimmed == plain != "error"
+
+
+def in_a_block(write):
+    return inspector.slim()(write)
+
+
+@pytest.mark.parametrize("write", ["in place", "data", "foreach", "optimizer"])
+def test_a_later_block_may_write_to_a_weight_whose_cast_is_redone(write):
+    right = gradients(nullcontext, cast_weight, None, "never")
+    write = in_a_block((WRITES | STEPS)[write])
+    assert gradients(inspector.slim, cast_weight, write, "after") == right
+
+
+def test_a_write_after_a_backward_in_the_same_block():
+    def backward_and_step(w):
+        w.sum().backward()
+        optimizer_step(w)
+
+    right = gradients(nullcontext, cast_weight, None, "never")
+    assert gradients(inspector.slim, cast_weight, backward_and_step, "inside") == right
+
+
+@pytest.mark.parametrize("write", ["in place", "data"])
+def test_a_graph_that_is_already_stale_fails_in_backward_and_not_at_a_later_write(write):
+    def twice(w):
+        WRITES[write](w)
+        in_a_block(WRITES[write])(w)
+
+    assert gradients(inspector.slim, cast_weight, twice, "after") == "error"
+
+
+def kept_float_mask(x, w):
+    mask = (x @ w > 0).float()
+    return (x * mask).sum(), mask
+
+
+@pytest.mark.parametrize("is_on_host", [True, False])
+@pytest.mark.parametrize("write", ["data", "numpy", "unseen"])
+@pytest.mark.parametrize("program", [kept_result, kept_float_mask])
+def test_a_variable_that_is_written_after_the_block_and_then_dropped(
+    program, write, is_on_host, monkeypatch
+):
+    monkeypatch.setattr(lingering, "can_see_writes", lambda device: is_on_host)
+    plain = gradients(nullcontext, program, WRITES[write], "after")
+    assert gradients(inspector.slim, program, WRITES[write], "after") == plain != "error"
+
+
+def test_a_saved_tensor_that_is_given_new_data_after_the_block_keeps_what_forward_read():
+    right = gradients(nullcontext, kept_result, None, "never")
+    assert gradients(inspector.slim, kept_result, WRITES["new data"], "after") == right
+
+
+def test_equal_casts_of_a_constant_are_still_kept_once():
+    x, constant = leaf(N, N, dtype=torch.float64), torch.randn(N, N)
+    twice = inspector.slim()(lambda: (x * constant.double() + x * constant.double()).sum())
+    assert graph_bytes(twice) == 8 * N * N
