@@ -13,12 +13,16 @@ from inspector.capture.allocations import Allocations
 from inspector.capture.names import Names, join
 from inspector.capture.run import Run, nearby, preserved
 from inspector.graph.model import Graph
+from inspector.rewrite.layout import is_plain
+from inspector.rewrite.leaves import LeavesRead, is_trainable
 
 Variant = Callable[[], AbstractContextManager[object]]
 """Makes a context in which the forward pass is rewritten."""
 
 _ENOUGH_SECONDS = 0.3
 _MOST_TIMINGS = 5
+_ODD_SCALE = 0.7
+"""Not a power of two, so that every product in backward rounds differently."""
 
 
 class Call(NamedTuple):
@@ -44,6 +48,8 @@ class Measurement(NamedTuple):
     loss: Tensor
     gradients: list[Named]
     buffers: list[Named]
+    parameters: list[Named]
+    """With the contents of those that the step may have written to."""
     modules: dict[str, nn.Module]
     """By their paths in the graph."""
     seconds: float = 0.0
@@ -74,25 +80,37 @@ def measure(call: Call, variant: Variant = nullcontext) -> Measurement:
     return measurement._replace(seconds=min(timings))
 
 
-def _observe(call: Call, variant: Variant, run: Run) -> Measurement:
+def rounded_otherwise(call: Call, variant: Variant = nullcontext) -> list[Named]:
+    """The same gradients, with other rounding errors: backward is scaled, and then they are."""
+    run = Run(*call)
+    with run.guarded():
+        gradients = _observe(call, variant, run, _ODD_SCALE).gradients
+    return [g if g.result is None else g._replace(result=g.result / _ODD_SCALE) for g in gradients]
+
+
+def _observe(call: Call, variant: Variant, run: Run, scale: float | None = None) -> Measurement:
+    at_hand, read = nearby(*call.parts()).tensors, LeavesRead()
     with Allocations() as seen:
-        with variant():
+        with read, variant():
             output = run.forward()
         loss, leaves = run.start_of_backward(output)
         del output
         seen.label("ours", run.guard.copies)
-        with run.guard.gradients_aside(leaves):
-            loss.backward()
-            found = [leaf.grad for leaf in leaves]
+        others = [*read.by_id.values(), *filter(is_trainable, at_hand)]
+        with run.guard.gradients_aside([*leaves, *others]) as every:
+            loss.backward(None if scale is None else torch.full_like(loss, scale))
+            hidden = [leaf for leaf in every if leaf.grad is not None]
+            found = {leaf: leaf.grad for leaf in (*leaves, *hidden)}
     modules = _modules(call, run)
-    names = {
-        id(tensor): join(path, name)
+    names: dict[Tensor, str] = {t: "a parameter" for t in at_hand if isinstance(t, nn.Parameter)}
+    names |= {
+        tensor: join(path, name)
         for path, module in reversed(modules.items())
         for name, tensor in module.named_parameters(recurse=False)
     }
     gradients = [
-        Named(names.get(id(leaf), "an input"), leaf, _on_host(gradient))
-        for leaf, gradient in zip(leaves, found, strict=True)
+        Named(names.get(leaf, "an input"), leaf, _on_host(gradient))
+        for leaf, gradient in found.items()
     ]
     buffers = [
         Named(join(path, name), buffer, _on_host(buffer.clone()))
@@ -100,7 +118,19 @@ def _observe(call: Call, variant: Variant, run: Run) -> Measurement:
         for name, buffer in module.named_buffers(recurse=False)
     ]
     loss = loss.detach().to("cpu", copy=True)
-    return Measurement(run.graph(), seen.peak, loss, gradients, buffers, modules)
+    parameters = _parameters(names, run)
+    return Measurement(run.graph(), seen.peak, loss, gradients, buffers, parameters, modules)
+
+
+def _parameters(names: dict[Tensor, str], run: Run) -> list[Named]:
+    """The guard has a copy of all that the step wrote to, so any other size needs none here."""
+    sizes = {copy.nbytes() for copy in run.guard.copies}
+
+    def contents(tensor: Tensor) -> Tensor | None:
+        is_in_doubt = tensor.untyped_storage().nbytes() in sizes
+        return tensor.detach().to("cpu", copy=True) if is_in_doubt else None
+
+    return [Named(name, each, contents(each)) for each, name in names.items() if is_plain(each)]
 
 
 def _modules(call: Call, run: Run) -> dict[str, nn.Module]:

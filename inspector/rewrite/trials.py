@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
 from rich.console import Group
 from rich.table import Column, Table
@@ -75,7 +75,8 @@ class Trial(_Shown):
     seconds_after: float
     gradient_difference: float
     """The largest absolute difference in any element of any gradient."""
-    effect: Effect
+    effect: Effect | Literal["failed"]
+    """If the step raised, the sizes are the original's, and the time and difference are NaN."""
     predicted_bytes: int | None
     """What the report's suggestions said it would free, if any spoke of it."""
     notes: tuple[str, ...]
@@ -106,11 +107,14 @@ def _rows(trials: Sequence[Trial]) -> list[list[str]]:
 
 
 def _row(trial: Trial) -> list[str]:
+    predicted = "-" if trial.predicted_bytes is None else format_bytes(trial.predicted_bytes)
+    if trial.effect == "failed":
+        return [trial.name, "-", "-", predicted, "-", "-", "-", trial.effect]
     return [
         trial.name,
         format_bytes(trial.bytes_after),
         format_bytes(trial.bytes_freed),
-        "-" if trial.predicted_bytes is None else format_bytes(trial.predicted_bytes),
+        predicted,
         format_bytes(trial.peak_after),
         _duration(trial.seconds_after),
         f"{trial.gradient_difference:.2g}",

@@ -1,7 +1,8 @@
 """`verify` and `compare`: a rewrite on trial, on the user's own model."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,15 +12,25 @@ from torch.utils.checkpoint import checkpoint
 from inspector.advice import advise
 from inspector.capture import targets
 from inspector.graph.totals import activation_bytes, is_lower_bound
-from inspector.render.words import plural
-from inspector.rewrite.judging import Verdict, judge
-from inspector.rewrite.measuring import Call, Measurement, Variant, forward_graph, measure
+from inspector.render.words import plural, shorten
+from inspector.rewrite.judging import Gaps, Verdict, judge
+from inspector.rewrite.measuring import (
+    Call,
+    Measurement,
+    Variant,
+    forward_graph,
+    measure,
+    rounded_otherwise,
+)
 from inspector.rewrite.progress import Progress, shown_progress
 from inspector.rewrite.slimming import RULES, slim
 from inspector.rewrite.trials import Trial, Trials
 
 _LEAST_EFFECT_ON_PEAK = 0.05
 """The share of the freed bytes by which the peak must fall to count as lower."""
+_MORE_REPEATS = 3
+"""Two random losses are often close by chance, so large noise is measured more often."""
+_LONGEST_ERROR = 200
 
 
 def verify(target: Any, /, *args: Any, **kwargs: Any) -> Trials:
@@ -38,11 +49,12 @@ def compare(original: Any, rewritten: Any, /, *args: Any, **kwargs: Any) -> Tria
     arguments = targets.without_history(args, kwargs)
     with shown_progress() as progress:
         baseline = _Baseline(Call(original, *arguments), partial(_announce, progress, 4))
+        call = Call(rewritten, *arguments)
         # The first run may compile or fill caches, which the original has had its turn to do.
         for done in (2, 3):
             progress(done, 4, "rewritten")
-            after = measure(Call(rewritten, *arguments))
-    return baseline.trial("rewritten", after, None)
+            after = measure(call)
+        return baseline.trial("rewritten", after, None, call)
 
 
 def run_trials(
@@ -56,8 +68,12 @@ def run_trials(
     for done, (name, variant, predicted) in enumerate(candidates, 2):
         progress(done, len(candidates) + 2, name)
         is_in_doubt = name in RULES and predicted is None
-        if not is_in_doubt or activation_bytes(forward_graph(call, variant)) < baseline.nbytes:
-            trials.append(baseline.trial(name, measure(call, variant), predicted))
+        try:
+            if not is_in_doubt or activation_bytes(forward_graph(call, variant)) < baseline.nbytes:
+                after = measure(call, variant)
+                trials.append(baseline.trial(name, after, predicted, call, variant))
+        except Exception as error:  # The original ran, so this is a finding about the rewrite.
+            trials.append(baseline.failure(name, error, predicted))
     return Trials(trials)
 
 
@@ -99,7 +115,7 @@ def _announce(progress: Progress, total: int, done: int) -> None:
 
 
 class _Baseline:
-    """The original, run twice to see whether it agrees with itself."""
+    """The original, run again to see whether it agrees with itself."""
 
     def __init__(self, call: Call, announce: Callable[[int], None]) -> None:
         announce(0)
@@ -108,11 +124,35 @@ class _Baseline:
         self.measured = measure(call)
         self.nbytes = activation_bytes(self.measured.graph)
         self._seconds = min(first.seconds, self.measured.seconds)
-        self._repeat = judge(first, self.measured)
+        self._call = call
+        repeats = [judge(self.measured, first)]
+        del first
+        if repeats[0].effect != "identical":
+            # The first run may have initialised something, as a lazy module does.
+            repeats = [judge(self.measured, measure(call))]
+        if repeats[0].effect == "changes-training":
+            repeats += [judge(self.measured, measure(call)) for _ in range(_MORE_REPEATS)]
+        self._is_deterministic = repeats[0].effect == "identical"
+        self._gradient_noise = max(repeat.gradient_difference for repeat in repeats)
+        self._noise: Gaps = {}
+        for repeat in repeats:
+            self._noise |= {k: max(gap, self._noise.get(k, 0)) for k, gap in repeat.gaps.items()}
 
-    def trial(self, name: str, after: Measurement, predicted: int | None) -> Trial:
+    def trial(
+        self,
+        name: str,
+        after: Measurement,
+        predicted: int | None,
+        call: Call,
+        variant: Variant = nullcontext,
+    ) -> Trial:
         before = self.measured
-        verdict = judge(before, after, noise=self._repeat.gradient_difference)
+        verdict = judge(
+            before,
+            after,
+            self._noise,
+            lambda: (rounded_otherwise(self._call), rounded_otherwise(call, variant)),
+        )
         return Trial(
             name=name,
             bytes_before=self.nbytes,
@@ -127,21 +167,39 @@ class _Baseline:
             notes=(*self._on_results(verdict), *self._on_memory(after)),
         )
 
+    def failure(self, name: str, error: Exception, predicted: int | None) -> Trial:
+        reason = shorten(str(error).strip().partition("\n")[0], _LONGEST_ERROR)
+        return Trial(
+            name=name,
+            bytes_before=self.nbytes,
+            bytes_after=self.nbytes,
+            peak_before=self.measured.peak,
+            peak_after=self.measured.peak,
+            seconds_before=self._seconds,
+            seconds_after=math.nan,
+            gradient_difference=math.nan,
+            effect="failed",
+            predicted_bytes=predicted,
+            notes=(f"The step raised {type(error).__name__}: {reason}",),
+        )
+
     def _on_results(self, verdict: Verdict) -> Iterator[str]:
-        if self._repeat.effect != "identical":
+        if not self._is_deterministic:
+            gap = self._gradient_noise or max(self._noise.values())
+            where = "a gradient" if self._gradient_noise else "the loss or a buffer"
             yield (
                 "The original is not deterministic: two runs from the same state differ by"
-                f" {self._repeat.gradient_difference:.2g} in a gradient, so a difference of that"
-                " size says nothing about the rewrite."
+                f" {gap:.2g} in {where}, so a difference of that size there says nothing about the"
+                " rewrite."
             )
-        elif verdict.effect == "changes-training" and verdict.loss_difference:
+        if verdict.effect == "changes-training" and verdict.loss_difference:
             yield f"The loss differs by {verdict.loss_difference:.2g}."
         if verdict.lost:
             yield f"The gradient is lost for {_listed(verdict.lost)}."
         if verdict.gained:
             yield f"Only the rewrite gives a gradient to {_listed(verdict.gained)}."
-        if verdict.changed_buffers:
-            yield f"The step leaves other values in {_listed(verdict.changed_buffers)}."
+        if verdict.changed_state:
+            yield f"The step leaves other values in {_listed(verdict.changed_state)}."
 
     def _on_memory(self, after: Measurement) -> Iterator[str]:
         freed = self.nbytes - activation_bytes(after.graph)

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import os
 from contextlib import nullcontext
 
@@ -10,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import inspector
 from inspector import examples
-from inspector.rewrite import measuring
+from inspector.rewrite import measuring, verification
 from inspector.rewrite.verification import run_trials
 from tests.rewrite.support import bits, leaf
 from tests.support.allocator import allocation, graph_bytes
@@ -230,3 +231,114 @@ def test_results_show_as_tables_with_the_users_text_escaped(x):
 def test_bad_input_is_explained(x, call, message):
     with pytest.raises(inspector.InspectorError, match=message):
         call(x)
+
+
+def test_noise_in_one_gradient_excuses_nothing_else(net, x):
+    w, runs = leaf(N), itertools.count()
+    w.register_hook(lambda gradient: gradient + next(runs))
+
+    def original(x):
+        return net(x) + w.sum()
+
+    def effect_and_notes(rewritten):
+        trial = inspector.compare(original, rewritten, x)
+        assert "not deterministic" in trial.notes[0]
+        return trial.effect, " ".join(trial.notes[1:])
+
+    assert effect_and_notes(original)[0] != "changes-training"
+    assert effect_and_notes(lambda x: original(x) + 2) == (
+        "changes-training",
+        "The loss differs by 2.",
+    )
+    effect, notes = effect_and_notes(lambda x: checkpoint(net, x, use_reentrant=False) + w.sum())
+    assert effect == "changes-training" and "norm.running_mean" in notes
+    tilt = net.last.bias
+    effect, _ = effect_and_notes(lambda x: original(x) + (tilt - tilt.detach()).sum() / 10)
+    assert effect == "changes-training"
+
+
+def test_parameters_inside_a_reentrant_checkpoint_are_compared(net, x):
+    def through(last):
+        return lambda x: checkpoint(last, net.first(x), use_reentrant=True).sum()
+
+    def without_weight(h):
+        return F.linear(h, net.last.weight.detach(), net.last.bias)
+
+    trial = inspector.compare(lambda x: net.last(net.first(x)).sum(), through(net.last), x)
+    assert (trial.effect, trial.notes) == ("identical", ())
+    trial = inspector.compare(through(net.last), through(without_weight), x)
+    assert trial.notes == ("The gradient is lost for last.weight.",)
+
+
+def test_a_bare_parameter_inside_a_reentrant_checkpoint_keeps_its_gradient(x):
+    class OutOfSight:
+        weight = nn.Parameter(torch.randn(N, N))
+
+    def loss(x):
+        return checkpoint(lambda h: h @ OutOfSight.weight, x, use_reentrant=True).sum()
+
+    inspector.verify(loss, x.requires_grad_())
+    assert OutOfSight.weight.grad is None
+
+
+def test_a_trial_that_raises_is_reported_and_the_rest_go_on(net, x, monkeypatch):
+    def broken():
+        raise ValueError("no good\nat all")
+
+    def candidates(baseline):
+        return [("broken", broken, None), ("sound", inspector.slim, None)]
+
+    monkeypatch.setattr(verification, "_candidates", candidates)
+    trials = inspector.verify(net, x)
+    assert [trial.effect for trial in trials] == ["failed", "identical"]
+    assert (trials[0].bytes_freed, trials[0].notes) == (0, ("The step raised ValueError: no good",))
+    assert str(trials).splitlines()[2].split() == ["broken", *"------", "failed"]
+
+
+def test_a_small_gradient_that_flips_its_sign_is_not_rounding(net, x):
+    small = leaf(N)
+
+    def with_slope(slope):
+        def loss(x):
+            with torch.autocast("cpu"):
+                return 1000 * net(x).float() + slope * (small - small.detach()).sum()
+
+        return loss
+
+    assert inspector.compare(with_slope(1e-4), with_slope(-1e-4), x).effect == "changes-training"
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_gradient_that_should_be_zero_is_all_rounding(net, x, autocast):
+    """That of a bias before a batch norm."""
+
+    def with_activation(activation):
+        def loss(x):
+            with torch.autocast("cpu", enabled=autocast):
+                return net.last(activation(net.norm(net.first(x)))).float().square().sum()
+
+        return loss
+
+    functions = map(with_activation, (F.silu, lambda h: h * h.sigmoid()))
+    assert inspector.compare(*functions, x).effect == "rounding"
+
+
+def test_a_lazy_module_is_not_called_nondeterministic(x):
+    model = nn.Sequential(nn.LazyLinear(N), nn.Dropout())
+    trial = inspector.verify(lambda x: model(x).square().sum(), x)[-1]
+    assert trial.effect == "identical" and "not deterministic" not in "".join(trial.notes)
+
+
+@pytest.mark.parametrize("decay", [0.9, 0.99999])
+@pytest.mark.parametrize("part", ["weight", "running_var"])
+def test_a_dropped_update_in_place_changes_training(net, x, part, decay):
+    average = nn.BatchNorm1d(N).requires_grad_(False)
+
+    def updating(x):
+        getattr(average, part).data.mul_(decay)
+        return net(x)
+
+    assert inspector.compare(updating, updating, x).effect == "identical"
+    for pair in ((updating, net), (net, updating)):
+        trial = inspector.compare(*pair, x)
+        assert trial.effect == "changes-training" and part in trial.notes[0]
