@@ -76,15 +76,16 @@ class _Assembly:
             saved = []
             for held in entry.held:
                 note, version = held.note, held.saved_version
+                shape, strides, dtype, nbytes = held.layout
                 saved.append(
                     SavedTensor(
                         held.name,
                         held.state,
                         storages[note.id] if note else None,
-                        held.shape,
-                        held.strides,
-                        held.dtype,
-                        held.nbytes,
+                        shape,
+                        strides,
+                        dtype,
+                        nbytes,
                         held.producer,
                         None if version is None or note is None else note.overwriter(version),
                     )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from inspect import unwrap
 from types import FunctionType
 from typing import Any
@@ -38,9 +38,15 @@ def capture_tensors(nest: object, model: nn.Module | None = None) -> Graph:
 def capture_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
     """Run `target` once and leave everything as it was."""
     run = Run(target, args, kwargs)
-    with run.guarded():
-        run.read(run.forward())
-    return run.graph()
+    with ExitStack() as after_forward:
+        with run.guarded():
+            output = run.forward()
+            after_forward.enter_context(collector_paused())
+            run.read(output)
+            del output
+        graph = run.graph()
+        del run  # Now, so that the collector never visits its notes.
+    return graph
 
 
 def nearby(*things: object) -> Found:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
+import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
@@ -24,16 +26,17 @@ _OWN_OUTPUTS = ("result", "output")
 _SAVED = Origin.SAVED
 
 
+Layout = tuple[Shape | None, Shape | None, str | None, int]
+"""Shape, strides, dtype and bytes."""
+
+
 class Held(msgspec.Struct, gc=False):
     """One storage of one slot."""
 
     name: str
     state: State
     note: Note | None = None
-    shape: Shape | None = None
-    strides: Shape | None = None
-    dtype: str | None = None
-    nbytes: int = 0
+    layout: Layout = (None, None, None, 0)
     producer: Any = None
     """A node until the walk ends, then that node's id."""
     is_leaf: bool = False
@@ -213,21 +216,18 @@ class SlotReader:
         producer = base.grad_fn or maker
         is_leaf = producer is None and base.requires_grad
         for suffix, part, memory in parts(tensor):
-            each = Held(
-                name + suffix,
-                state,
-                self._ledger.note(part, memory, _SAVED),
-                tuple(part.shape),
-                None if part.is_mkldnn else part.stride(),
-                dtype_name(part.dtype),
-                part.nbytes,
-                producer,
-                is_leaf,
-                version,
-            )
+            note = self._ledger.note(part, memory, _SAVED)
+            layout = _layout(part.shape, None if part.is_mkldnn else part.stride(), part.dtype)
+            each = Held(name + suffix, state, note, layout, producer, is_leaf, version)
             held.append(each)
             if producer is not None:
                 self.with_history.append(each)
+
+
+@lru_cache(4096)
+def _layout(shape: torch.Size, strides: Shape | None, dtype: torch.dtype) -> Layout:
+    """Shared, since a graph repeats itself."""
+    return tuple(shape), strides, dtype_name(dtype), shape.numel() * dtype.itemsize
 
 
 def _maker(node: BackwardNode, slot: str) -> BackwardNode:

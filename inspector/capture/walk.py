@@ -79,9 +79,12 @@ class Walk:
         return only_freed(held for entry in self.entries for held in entry.held)
 
     def _add_relays(self) -> None:
-        numbers = {None: LEAF_NUMBER} | dict(enumerate([entry.number for entry in self.entries]))
-        for node, entry in zip(self.nodes, self.entries, strict=True):
-            add_relay(node, entry.number, map(numbers.__getitem__, entry.edges))
+        numbers = [entry.number for entry in self.entries]
+        stretches = [None if number == LEAF_NUMBER else number // STRETCH for number in numbers]
+        for node, entry, own in zip(self.nodes, self.entries, stretches, strict=True):
+            for edge in entry.edges:
+                if edge is not None and stretches[edge] not in (own, None):
+                    add_relay(node, entry.number, [numbers[edge]])
 
 
 def nodes_of(roots: Iterable[Any]) -> list[BackwardNode]:
