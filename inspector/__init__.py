@@ -1,5 +1,6 @@
 """See which tensors PyTorch saves for backward, what they cost, and how to keep fewer."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +50,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            state = random.getstate()  # Importing rich draws from the user's generator.
+            home = import_module(f"{__name__}.{module}")
+            random.setstate(state)
+            return getattr(home, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

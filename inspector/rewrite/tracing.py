@@ -93,6 +93,10 @@ class Tracer(TorchDispatchMode):
         before = {id(tensor): self._operand(tensor) for tensor in tensors} if is_known else {}
         self._values.overwrite(_written(traits, args, kwargs))
         output = kernel(*args, **kwargs)
+        for tensor in tensors if is_known and traits.rule == "attention" else ():
+            # A bfloat16 product asks for pointers to write through, and then only reads.
+            if (source := before[id(tensor)].value).is_marked and not source.is_still(tensor):
+                source.mark(tensor)
         result = ops.tensors_in(output)[0]
         if not is_known or not is_large(result):
             return output

@@ -206,6 +206,11 @@ def test_a_deep_graph_can_still_be_freed():
     assert (done.returncode, done.stdout) == (0, "freed\n")
 
 
+def test_the_first_use_draws_no_random_number():
+    code = "import inspector as i, random as r; s = r.getstate(); i.load; exit(s != r.getstate())"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def gradients(function, arguments):
     torch.manual_seed(1)
     function(*arguments).backward()

@@ -83,11 +83,6 @@ CASES = {
 
 
 @pytest.fixture
-def x():
-    return leaf(N, N)
-
-
-@pytest.fixture
 def w():
     return nn.Parameter(torch.randn(N, N) / 8)
 
@@ -100,6 +95,16 @@ def test_a_rule_keeps_what_arithmetic_says_and_changes_no_bit(name, x, w):
     assert slim_bytes(lambda: function(x, w)) <= after
     assert_same_bits(lambda: function(x, w), [x, w], rule)
     assert_same_bits(lambda: function(x, w), [x, w])
+
+
+def test_attention_in_bfloat16():
+    q, k, v = (leaf(4, 2 * N, 16, dtype=torch.bfloat16) for _ in range(3))
+
+    def function():
+        return (q @ k.mT).softmax(-1) @ v
+
+    assert (plain_bytes(function), slim_bytes(function)) == (4 * (2 * N) ** 2 * 2, 0)
+    assert_same_bits(function, [q, k, v])
 
 
 def test_a_recipe_reads_a_view_that_was_compacted(x, w):

@@ -1,0 +1,17 @@
+import pytest
+from torch import nn
+
+from tests.rewrite.support import leaf
+
+N = 64
+
+
+@pytest.fixture
+def x():
+    return leaf(N, N)
+
+
+@pytest.fixture
+def mlp():
+    layers = nn.Linear(N, N), nn.LayerNorm(N), nn.GELU(), nn.Dropout(0.2), nn.Linear(N, N)
+    return nn.Sequential(*layers, nn.ReLU())
