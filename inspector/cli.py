@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from inspector.display import Displayable
+    from inspector.graph.model import Graph
     from inspector.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -31,12 +32,16 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except InspectorError as error:
-            from inspector.render.words import printable
-
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            _refuse(error)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
+
+
+def _refuse(error: InspectorError) -> None:
+    from inspector.render.words import printable
+
+    click.echo(f"Error: {printable(str(error))}", err=True)
 
 
 def _output(formats: str) -> Callable[[Command], Command]:
@@ -95,7 +100,7 @@ def run(
     # The script may change the working directory.
     paths = [Path(os.path.expanduser(output)).absolute() for output in outputs]
 
-    from inspector.capture.script import ScriptFailed, capture_script
+    from inspector.capture.script import ScriptFailed, capture_script, leave
 
     def deliver(report: Report) -> None:
         try:
@@ -103,15 +108,27 @@ def run(
         finally:  # The run may have taken long.
             _print(report.to_rich(full))
 
+    def finish(graph: Graph) -> NoReturn:
+        """It runs inside the script, which must see no exception of ours."""
+        status = BAD_INPUT
+        try:
+            deliver(Report(graph))
+            status = 0
+        except InspectorError as error:
+            _refuse(error)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            leave(status)
+
     try:
-        graph = capture_script(script, list(args), is_module=is_module, step=step)
+        capture_script(script, list(args), is_module=is_module, step=step, finish=finish)
     except ScriptFailed as failure:
         assert failure.__cause__
         _print_as_python_would(failure.__cause__)
         if failure.graph is not None:
             deliver(Report(failure.graph))
         sys.exit(SCRIPT_FAILED)
-    deliver(Report(graph))
 
 
 @main.command()

@@ -1,13 +1,15 @@
 """Capturing one step of an unmodified script, and stopping it there."""
 
 import importlib.util
+import multiprocessing
+import os
 import runpy
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 from weakref import ReferenceType, ref
 
 import msgspec
@@ -35,33 +37,48 @@ class ScriptFailed(Exception):
         """The graph so far, if there was one."""
 
 
-class _Reached(BaseException):
-    """Ends the script. An `except Exception` around its step does not catch it."""
+def capture_script(
+    target: str, args: list[str], *, is_module: bool, step: int, finish: Callable[[Graph], NoReturn]
+) -> NoReturn:
+    """Run a file or module as `python` would, and call `finish` at its `step`-th backward pass.
 
-
-def capture_script(target: str, args: list[str], *, is_module: bool, step: int) -> Graph:
-    """Run a file or module as `python` would, up to its `step`-th backward pass."""
-    with _as_main(target, args, is_module):
+    That should end in `leave`. The script could catch an exception, or save untrained weights
+    over a checkpoint on its way out.
+    """
+    with ExitStack() as as_main:
+        as_main.enter_context(_as_main(target, args, is_module))
         if not (_can_import(target) if is_module else Path(target).exists()):
             raise InspectorError(f"There is no {'module' if is_module else 'file'} {target}.")
-        observer = _StepObserver(step, sys._getframe())
+
+        def at_step(graph: Graph) -> NoReturn:
+            as_main.close()
+            finish(graph)
+
+        observer = _StepObserver(step, sys._getframe(), at_step)
         try:
-            with observer, suppress(_Reached):
+            with observer:
                 if is_module:
                     runpy.run_module(target, run_name="__main__", alter_sys=True)
                 else:
                     runpy.run_path(target, run_name="__main__")
         except (Exception, SystemExit) as error:
-            is_failure = not isinstance(error, SystemExit) or error.code
-            if is_failure and observer.graph is None:
+            if not isinstance(error, SystemExit) or error.code:
                 raise ScriptFailed(observer.graph_so_far()) from error
-    if observer.graph is None:
-        raise InspectorError(
-            f"{target} ended after {observer.steps} backward passes: ask for an earlier step."
-            if observer.steps
-            else f"{target} never ran backward on its main thread: run the script that trains."
-        )
-    return observer.graph
+    raise InspectorError(
+        f"{target} ended after {observer.steps} backward passes: ask for an earlier step."
+        if observer.steps
+        else f"{target} never ran backward on its main thread: run the script that trains."
+    )
+
+
+def leave(status: int) -> NoReturn:
+    """End the process and its data loaders' workers, and run no more of the script's code."""
+    try:
+        sys.stdout.flush()
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+    finally:
+        os._exit(status)
 
 
 def _can_import(name: str) -> bool:
@@ -85,11 +102,12 @@ class _StepObserver(Observer):
     """A script does not say where a step begins. So the notes start afresh at each outermost
     module call, or op outside any module, at which no graph awaits its backward pass."""
 
-    def __init__(self, last_step: int, boundary: FrameType) -> None:
+    def __init__(
+        self, last_step: int, boundary: FrameType, finish: Callable[[Graph], NoReturn]
+    ) -> None:
         super().__init__(Notes(), boundary, None, self._count_step)
-        self.graph: Graph | None = None
         self.steps = 0
-        self._last_step, self._boundary = last_step, boundary
+        self._last_step, self._boundary, self._finish = last_step, boundary, finish
         self._histories: list[ReferenceType[Tensor]] = []
         self._next_number = next_sequence_number()
         """Where it has moved on unseen, compiled code or a custom Function made a node."""
@@ -97,8 +115,6 @@ class _StepObserver(Observer):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if self.graph is not None and not ops.describe(func).is_query:
-            raise _Reached  # The script caught the first, and must not go on to save its weights.
         with unobserved():
             self._restart_between_steps(sys._getframe(1))
         before, steps = next_sequence_number(), self.steps
@@ -137,9 +153,7 @@ class _StepObserver(Observer):
     def _count_step(self, roots: tuple[Any, ...], accumulates: bool) -> None:
         self.steps += 1
         if self.steps == self._last_step:
-            self.graph = msgspec.structs.replace(self._graph(nodes_of(roots)), at_backward=True)
-        if self.graph is not None:
-            raise _Reached
+            self._finish(msgspec.structs.replace(self._graph(nodes_of(roots)), at_backward=True))
         spent = set(Walk(nodes_of(roots), Notes()).nodes)
         alive = [tensor for history in self._histories if (tensor := history()) is not None]
         self._histories = [ref(t) for t in alive if base_of(t).grad_fn not in spent]

@@ -15,12 +15,22 @@ optimizer = torch.optim.SGD(model.parameters(), 0.1)
 """
 
 
+class Finished(BaseException):
+    pass
+
+
+def finish(graph):
+    raise Finished(graph)
+
+
 @pytest.fixture
 def run(tmp_path):
     def run(body, *args, step=1):
         script = tmp_path / "train.py"
         script.write_text(SETUP + textwrap.dedent(body))
-        return capture_script(str(script), list(args), is_module=False, step=step)
+        with pytest.raises(Finished) as finished:
+            capture_script(str(script), list(args), is_module=False, step=step, finish=finish)
+        return finished.value.args[0]
 
     return run
 
@@ -88,7 +98,7 @@ def test_too_few_steps_and_no_such_script(run):
     with pytest.raises(InspectorError, match="never ran backward"):
         run("sys.exit(0)")
     with pytest.raises(InspectorError, match="no module absent"):
-        capture_script("absent", [], is_module=True, step=1)
+        capture_script("absent", [], is_module=True, step=1, finish=finish)
 
 
 def test_features_made_before_the_step_are_inputs_though_an_older_graph_lives(run):
@@ -99,17 +109,3 @@ def test_features_made_before_the_step_are_inputs_though_an_older_graph_lives(ru
     model(features[:2]).sum().backward()
     """)
     assert (kept(graph), kept(graph, "input")) == (2 * 100 * 4, 1000 * 8 * 4)
-
-
-def test_a_script_that_catches_everything_saves_nothing_and_keeps_no_stream(run, tmp_path):
-    weights, stdout = tmp_path / "final.pt", sys.stdout
-    body = """
-    sys.stdout = None
-    try:
-        model(torch.randn(2, 8)).sum().backward()
-    except:
-        pass
-    torch.save(model.state_dict(), sys.argv[1])
-    """
-    assert kept(run(body, str(weights))) == 2 * 100 * 4
-    assert not weights.exists() and sys.stdout is stdout

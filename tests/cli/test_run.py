@@ -81,6 +81,36 @@ def test_a_bad_output_name_is_refused_before_the_script_runs(command):
     assert (result.exit_code, result.stdout) == (2, "")
 
 
+STUBBORN = """
+import atexit, sys, torch
+sys.stdout = open("train.log", "w")
+atexit.register(open, "weights.pt", "w")
+model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh())
+for batch in torch.utils.data.DataLoader(torch.randn(8, 16), 4, num_workers=1):
+    try:
+        model(batch).sum().backward()
+    except:
+        pass
+    finally:
+        torch.save(model, "weights.pt")
+"""
+
+
+def test_a_stopped_script_can_neither_save_nor_hide_the_report():
+    Path("train.py").write_text(STUBBORN)
+    Path("weights.pt").write_text("trained")
+    arguments = [sys.executable, "-m", "inspector", "run", "train.py"]
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=180, check=True)
+    assert "1.0 KiB kept for backward" in done.stdout and "Error" not in done.stderr
+    assert Path("weights.pt").read_text() == "trained"
+
+
+def test_a_report_that_cannot_be_saved_is_still_printed(command):
+    result = command("run", "-o", "train.py/step.json", "train.py")
+    assert result.exit_code == 2 and "Cannot write" in result.stderr
+    assert "1.0 KiB kept for backward" in result.stdout
+
+
 def test_each_rank_saves_its_own_file(tmp_path):
     launcher = (
         "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --local-addr 127.0.0.1"
