@@ -56,12 +56,12 @@ def nearby(*things: object) -> Found:
 
 @contextmanager
 def preserved(*things: object) -> Iterator[Guard]:
-    """Undo what the block does to the models that `things` lead to, and to the generators."""
+    """Undo what the block does to the generators, and to what a callable and its arguments hold."""
     with Guard() as guard:
         with unobserved():
             for module in nearby(*things).modules:
                 guard.keep_module(module)
-            guard.keep_arguments(things)
+            guard.keep_objects_of(*things)
         yield guard
 
 
@@ -127,7 +127,7 @@ class Run:
     def _look_around(self) -> None:
         with unobserved(), collector_paused():
             tensors, modules, _ = nearby(self.target, *self.args, *self.kwargs.values())
-            self.guard.keep_arguments((*self.args, *self.kwargs.values()))
+            self.guard.keep_objects_of(self.target, *self.args, *self.kwargs.values())
             self.notes.know(modules)
             self.notes.given_modules.update(map(id, modules))
             for module in modules:

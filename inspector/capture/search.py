@@ -4,8 +4,9 @@ import gc
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import compress
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -49,6 +50,15 @@ def search(start: object, limit: float = float("inf"), named_globals: bool = Fal
                     seen.add(id(reference))
                     queue.append(reference)
     return Found(tensors, modules, complete)
+
+
+def named_by(target: Any) -> list[Any]:
+    """A callable, with its owner or arguments, and the variables that its code reads."""
+    if type(target) is MethodType:
+        return [target.__self__, *named_by(target.__func__)]
+    if type(target) is partial:
+        return [*target.args, *target.keywords.values(), *named_by(target.func)]
+    return _references(target, True) if type(target) is FunctionType else [target]
 
 
 def census() -> Found:

@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from inspector.capture import internals, parallel
-from inspector.capture.contents import Contents
+from inspector.capture.contents import CONTAINERS, Contents
 from inspector.capture.ops import tensors_among
-from inspector.capture.sources import Role
+from inspector.capture.search import named_by
 from inspector.capture.tensors import base_of, parts
 
+_MODULES_OWN = frozenset(vars(nn.Module()))
 _HOLD_NO_TENSOR = frozenset((OrderedDict, dict, set, bool, int, float, str, type(None)))
 
 
@@ -58,8 +59,12 @@ class Guard(ExitStack):
         if self._is_new(generator):
             self.callback(generator.set_state, generator.get_state())
 
-    def keep_arguments(self, arguments: Iterable[object]) -> None:
-        self._contents.keep_within(arguments, (Role.USER, Role.LIBRARY))
+    def keep_objects_of(self, target: object, *arguments: object) -> None:
+        """Keep what a call's arguments hold, and the caches that its target names."""
+        self._contents.keep_deeply(arguments)
+        # A list or dict that a function names is how its author collects results.
+        named = (each for each in named_by(target) if not issubclass(type(each), CONTAINERS))
+        self._contents.keep_caches(named)
 
     def keep_module(self, root: nn.Module) -> None:
         """Keep a module tree. Its buffers are copied; its parameters are not."""
@@ -89,17 +94,18 @@ class Guard(ExitStack):
         for storage in storages:
             if may_be_rebound:
                 self._kept[id(storage)] = storage
-            if storage not in self._written:
-                with internals.undispatched():
-                    self.copies.append(storage.clone())
-                self._written[storage] = True
-                self.callback(_restore_bytes, ref(storage), self.copies[-1])
+            self._keep_bytes(storage)
         if base not in self._written and not base.is_inference():
             self._written[base] = True
             self.callback(_restore_state, ref(base), base._version, base.requires_grad)
             if type(base) in (Tensor, nn.Parameter) and _is_dense(base):
                 place = base.storage_offset(), base.shape, base.stride()
                 self.callback(_restore_view, ref(base), ref(storages[0]), base.dtype, place)
+
+    def keep_as_did(self, earlier: "Guard") -> None:
+        """Keep all that a guard of the same call was told of, for a run with no observer."""
+        for each in list(earlier._written):
+            (self.keep_tensor if isinstance(each, Tensor) else self._keep_bytes)(each)
 
     def set_gradients_aside(self, leaves: Iterable[Tensor] = ()) -> None:
         """Give backward empty gradients to fill, since it adds to existing ones in place."""
@@ -122,12 +128,20 @@ class Guard(ExitStack):
         finally:
             self._restore_gradients()
 
+    def _keep_bytes(self, storage: torch.UntypedStorage) -> None:
+        if storage not in self._written:
+            with internals.undispatched():
+                self.copies.append(storage.clone())
+            self._written[storage] = True
+            self.callback(_restore_bytes, ref(storage), self.copies[-1])
+
     def _keep_attributes(self, module: nn.Module) -> None:
         attributes = vars(module)
         self._contents.keep(attributes)
-        # A library's objects may be shared with its threads, as a trainer's loggers are.
-        others = [value for name, value in attributes.items() if name != "_parameters"]
-        self._contents.keep_within(others, (Role.USER,))
+        for name, value in attributes.items():
+            if issubclass(type(value), CONTAINERS) and name != "_parameters":
+                self._contents.keep(value)
+        self._contents.keep_caches(v for k, v in attributes.items() if k not in _MODULES_OWN)
         if type(table := module._parameters) is dict:
             self._parameters.append((table, table.copy()))
         held = [value for value in attributes.values() if type(value) not in _HOLD_NO_TENSOR]

@@ -68,14 +68,16 @@ def forward_graph(call: Call, variant: Variant) -> Graph:
 def measure(call: Call, variant: Variant = nullcontext) -> Measurement:
     run = Run(*call)
     with run.guarded():
-        with preserved(*call.parts()):
-            measurement = _observe(call, variant, run)
-        # The run's guard has now seen all that the call writes to, so timing needs no observer.
-        leaves = [gradient.tensor for gradient in measurement.gradients]
-        timings: list[float] = []
-        while sum(timings) < _ENOUGH_SECONDS and len(timings) < _MOST_TIMINGS:
-            with preserved(*call.parts()), run.guard.gradients_aside(leaves):
-                timings.append(_time(call, variant))
+        measurement = _observe(call, variant, run)
+    # The run's guard has seen all that the call writes to, so timing needs no observer.
+    leaves = [gradient.tensor for gradient in measurement.gradients]
+    timings: list[float] = []
+    while sum(timings) < _ENOUGH_SECONDS and len(timings) < _MOST_TIMINGS:
+        with preserved(*call.parts()) as guard, guard.gradients_aside(leaves):
+            for module in measurement.modules.values():
+                guard.keep_module(module)
+            guard.keep_as_did(run.guard)
+            timings.append(_time(call, variant))
     # Whatever else the machine does can only add to a timing.
     return measurement._replace(seconds=min(timings))
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import weakref
 from collections import deque
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -102,6 +103,22 @@ def test_caches_and_layers_made_on_first_use_are_undone(way):
     getattr(inspector, way)(model, torch.randn(4, 8), cache=cache)
     assert (model.head, model.state_dict(), list(model.recent)) == (None, {}, [])
     assert vars(cache) == vars(model.own) == {"layers": [[]], "last": None}
+
+
+@dataclass(slots=True)
+class Slotted:
+    last: object = None
+
+
+def test_a_cache_that_a_function_names_is_undone_and_a_log_is_not():
+    layer, cache, log = nn.Linear(8, 1), Slotted(), Cache()
+
+    def step(x):
+        cache.last, log.last = layer(x), "another thread may have written this"
+        return cache.last
+
+    inspector.inspect(step, torch.randn(4, 8))
+    assert cache.last is None and log.last is not None
 
 
 def test_profile_spares_the_graph_behind_an_input():

@@ -342,3 +342,14 @@ def test_a_dropped_update_in_place_changes_training(net, x, part, decay):
     for pair in ((updating, net), (net, updating)):
         trial = inspector.compare(*pair, x)
         assert trial.effect == "changes-training" and part in trial.notes[0]
+
+
+def test_a_cache_that_is_filled_in_place_is_fresh_for_each_run(x):
+    layer, cache = nn.Linear(N, N), torch.zeros(2 * N, N)
+
+    def loss(x):
+        cache[:N] = layer(x).relu()
+        return cache.square().sum()
+
+    assert {trial.effect for trial in inspector.verify(loss, x)} == {"identical"}
+    assert not cache.requires_grad and not cache.any()
