@@ -21,6 +21,8 @@ _MARGIN = 0.05
 _FIRST_SIZES = [2**power for power in (*range(1, 15), 0)]
 """Tried in turn: a model may refuse inputs that are too short or too small."""
 _LONGEST_STRIDE = 32
+_WIDEST_PADDING = 2**14
+"""Up to this size, a step that has not grown may only be padded."""
 
 
 class _Probe(NamedTuple):
@@ -137,13 +139,14 @@ class _Search:
             guess = self._guess(tried, fits, too_large)
             n = max(guess - guess % self.unit, self._next(fits))
             if not self._runs(n):
-                if self._runs(1 << (n - 1).bit_length()):
+                rounder = n + -n % self.smallest, 1 << (n - 1).bit_length()
+                if any(map(self._runs, rounder)):
                     self.unit *= 2
                 else:
                     too_large = n
             elif self._spare(n) < 0:
                 too_large, tried = n, [*tried, n]
-            elif too_large is None and n > 2 * fits and self.probe(n)[1:] == self.probe(fits)[1:]:
+            elif too_large is None and self._is_level(fits, n):
                 return None
             else:
                 self.shown = fits = n
@@ -169,6 +172,9 @@ class _Search:
         if too_large and not fits <= guess <= too_large - (too_large in self.failures):
             return (fits + too_large) // 2
         return min(max(guess, fits + 1), ceiling)
+
+    def _is_level(self, low: int, high: int) -> bool:
+        return high > max(2 * low, _WIDEST_PADDING) and self.probe(low)[1:] == self.probe(high)[1:]
 
     def _next(self, n: int) -> int:
         return n - n % self.unit + self.unit

@@ -1,7 +1,6 @@
 """Capturing a graph from fake tensors."""
 
 import logging
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,7 +21,7 @@ from inspector.capture.internals import FakeTensor, map_tensors
 from inspector.capture.leaked_fakes import clearing_caches
 from inspector.capture.run import Run, nearby
 from inspector.capture.simulation import Simulation
-from inspector.capture.sources import Role, Sources, role_of
+from inspector.capture.sources import line_of
 from inspector.errors import InspectorError
 from inspector.graph.model import Graph
 
@@ -89,7 +88,7 @@ def _explaining_failures() -> Iterator[None]:
         yield
     except HAS_NO_FAKE as error:
         raise InspectorError(
-            f"{_line_of(error)} uses {error}, which cannot run on fake tensors:"
+            f"{line_of(error)} uses {error}, which cannot run on fake tensors:"
             " use inspect on a small input."
         ) from error
     except (RuntimeError, TypeError) as error:
@@ -97,15 +96,6 @@ def _explaining_failures() -> Iterator[None]:
         if not isinstance(error, NEEDS_VALUES) and ".numpy()" not in str(error):
             raise
         raise InspectorError(
-            f"{_line_of(error)} depends on the values in a tensor, which an estimate does not"
+            f"{line_of(error)} depends on the values in a tensor, which an estimate does not"
             " compute: use inspect on a small input."
         ) from error
-
-
-def _line_of(error: BaseException) -> str:
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        code = frame.f_code
-        if role_of(code.co_filename) is not Role.INTERNAL and code.co_name != "__exit__":
-            source = Sources().at(code.co_filename, line, code.co_name)
-            return f"{source} ({source.text})"
-    return "The model"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
-from weakref import ReferenceType, WeakSet, ref
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,8 @@ class Faking(TorchDispatchMode):
         super().__init__()
         self.device = _available(device)
         self.simulation: Simulation | None = None
-        self.made: list[ReferenceType[Tensor]] = []
+        self.made = WeakIdKeyDictionary()
+        """Each fake result, and whether it depends on no weight."""
         self.any_scalar: float | None = None
         """What `item()` gives, for code whose allocations do not depend on it."""
         self._mode = fake_tensor.FakeTensorMode(allow_fallback_kernels=False)
@@ -49,7 +50,9 @@ class Faking(TorchDispatchMode):
             return tensor
         device = self.device if tensor.is_meta else _available(tensor.device)
         with torch.utils._python_dispatch._disable_current_modes(), torch.no_grad():
-            twin = self._mode.from_tensor(tensor, static_shapes=True)
+            # Autograd has already dealt with a real tensor's history, which a twin cannot copy.
+            source = tensor if tensor.is_leaf or tensor.is_meta else tensor.detach()
+            twin = self._mode.from_tensor(source, static_shapes=True)
         twin.fake_device = device
         # The fake mode remembers a twin only while something else holds it.
         self._twins[tensor] = twin
@@ -88,7 +91,12 @@ class Faking(TorchDispatchMode):
         operands = _tensors_in((args, kwargs))
         result = self._run(func, args, kwargs, operands)
         results = _tensors_in(result)
-        self.made += [ref(tensor) for tensor in results if isinstance(tensor, FakeTensor)]
+        is_weightless = all(self.made.get(t, not has_no_values(t)) for t in operands)
+        self.made.update(
+            (t, is_weightless)
+            for t in results
+            if has_no_values(t) and not any(t is o for o in operands)
+        )
         if self.simulation and not func.is_view:
             self.simulation.note(func, args, operands, results)
         return result
@@ -117,7 +125,7 @@ class Faking(TorchDispatchMode):
         if not (real and func._schema.is_mutable):
             return result
         self._stale.update(memory for t in _written(func, args, kwargs) for *_, memory in parts(t))
-        originals = {id(self.fake(tensor)): tensor for tensor in real}
+        originals = {id(self._twins[tensor]): tensor for tensor in real}
         return map_tensors(lambda tensor: originals.get(id(tensor), tensor), result)
 
     def _run_fake(self, func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:

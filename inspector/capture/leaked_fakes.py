@@ -5,9 +5,8 @@ import gc
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from weakref import ReferenceType
 
-from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from inspector.capture.search import search
 
@@ -16,36 +15,35 @@ _LARGEST_CACHE = 100_000
 
 
 @contextmanager
-def clearing_caches(made: list[ReferenceType[Tensor]]) -> Iterator[None]:
-    """The block adds its fake tensors to `made`."""
+def clearing_caches(made: WeakIdKeyDictionary) -> Iterator[None]:
+    """The block adds its fake tensors to `made`, each with whether it depends on no weight."""
     try:
         yield
     finally:
-        if _alive(made):
-            _clear(_alive(made))
-    if left := _alive(made):
+        if made:
+            _clear_memoized(set(map(id, made)))
+            # What does depend on a weight is a result that the user collects, and no cache.
+            _drop_from_dicts([tensor for tensor, is_weightless in made.items() if is_weightless])
+            gc.collect()
+    if made:
         warnings.warn(
-            f"A variable outside the model still holds a fake tensor of shape {list(left[0].shape)}"
-            " from this estimate. It has no values: reset that variable before a real run.",
+            f"A variable still holds a fake tensor of shape {list(next(iter(made)).shape)} from"
+            " this estimate. It has no values: reset that variable before a real run.",
             stacklevel=1,
         )
 
 
-def _alive(made: list[ReferenceType[Tensor]]) -> list[Tensor]:
-    return [tensor for reference in made if (tensor := reference()) is not None]
-
-
-def _clear(fakes: list[Tensor]) -> None:
-    ids = set(map(id, fakes))
+def _clear_memoized(ids: set[int]) -> None:
     for cache in [each for each in gc.get_objects() if type(each) is _Memoized]:
         if not ids.isdisjoint(map(id, search(cache, _LARGEST_CACHE).tensors)):
             cache.cache_clear()
-    groups = [each for each in gc.get_referrers(*fakes) if type(each) is tuple]
-    ids.update(map(id, groups))
-    for table in [each for each in gc.get_referrers(*fakes, *groups) if isinstance(each, dict)]:
+
+
+def _drop_from_dicts(values: list[object]) -> None:
+    values += [each for each in gc.get_referrers(*values) if type(each) is tuple]
+    ids = set(map(id, values))
+    for table in [each for each in gc.get_referrers(*values) if issubclass(type(each), dict)]:
         for key, value in list(table.items()):
             # A name is a variable or an attribute, which its code expects to find.
             if id(value) in ids and not (isinstance(key, str) and key.isidentifier()):
                 del table[key]
-    del fakes[:], groups
-    gc.collect()

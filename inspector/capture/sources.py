@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import traceback
 from functools import cache
 from pathlib import Path, PurePath
 
@@ -55,6 +56,16 @@ class Sources:
             source = Source(self._names[filename], line, text, function, caller)
             self._sources[key] = source
         return source
+
+
+def line_of(error: BaseException) -> str:
+    """The innermost line outside torch that an exception passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        code = frame.f_code
+        if role_of(code.co_filename) is not Role.INTERNAL and code.co_name != "__exit__":
+            source = Sources().at(code.co_filename, line, code.co_name)
+            return f"{source} ({source.text})"
+    return "the model"
 
 
 def _display_name(filename: str) -> str:

@@ -115,9 +115,21 @@ def test_no_fake_tensor_stays_in_a_cache():
 
 
 def test_a_fake_tensor_that_cannot_be_taken_back_is_named():
-    layer, outputs = nn.Linear(8, 3), []
+    layer, outputs = nn.Linear(8, 3), {}
     with pytest.warns(UserWarning, match=r"fake tensor of shape \[4, 3\]"):
-        inspector.estimate(lambda x: outputs.append(layer(x)) or outputs, torch.randn(4, 8))
+        inspector.estimate(lambda x: outputs.setdefault(0, layer(x)), torch.randn(4, 8))
+    assert list(outputs) == [0]
+
+
+def test_a_cache_that_is_filled_in_place():
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8)
+
+    def loss(cache):
+        cache.index_copy_(0, torch.arange(4), layer(x))
+        return cache.t().exp().sum()
+
+    cache = torch.zeros(16, 8)
+    assert inspector.estimate(loss, cache).activation_bytes == graph_bytes(lambda: loss(cache))
 
 
 def test_distributions_check_their_arguments_without_values():

@@ -92,6 +92,10 @@ def test_a_model_that_takes_only_multiples_of_four():
     assert largest(1) == largest(4)
 
 
+def test_inputs_that_are_padded_still_grow():
+    assert inspector.fit(gpt(), lambda n: batch_of_tokens(n + -n % 8), "32 MiB").n % 8 == 0
+
+
 def test_a_dataset_that_runs_out_is_shown_whole():
     data = batch_of_tokens(20)
     fit = inspector.fit(gpt(), lambda n: data[:n], "1 GiB")
