@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as w
 import torch
 
+from inspector.capture.sources import line_of
 from inspector.errors import InspectorError
 from inspector.notebook.subject import Settings, devices
 
@@ -111,11 +112,13 @@ class Status:
         except (Exception, KeyboardInterrupt) as error:
             kind = "" if isinstance(error, InspectorError) else f"{type(error).__name__}: "
             message = html.escape(f"{kind}{error}".rstrip(": "))
-            self.show(f'<span class="error">{message}</span> {aftermath}')
+            line = html.escape(f" in {line_of(error)}.") if kind else ""
+            self.show(f'<span class="error">{message}</span>{line} {aftermath}')
         finally:
             self._lock(controls, False)
 
     def _lock(self, controls: list[Any], locked: bool) -> None:
         self.bar.layout.display = None if locked else "none"
         for control in controls:
-            control.disabled = locked
+            # Not `disabled`, which would take the keyboard's focus from it.
+            (control.add_class if locked else control.remove_class)("autograd-inspector-locked")

@@ -59,7 +59,8 @@ def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
     blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
     # Lines keep the numbers that they have on screen, where the magic is the first.
     code = "\n" * (1 + blank_lines) + shell.transform_cell(cell)
-    file = shell.compile.cache(code, shell.execution_count, raw_code=code)
+    number = len(shell.history_manager.input_hist_raw) - 1  # `execution_count` may have moved on.
+    file = shell.compile.cache(code, number, raw_code=code)
     module = shell.transform_ast(ast.parse(code, file))
     ends_in_value = module.body and isinstance(module.body[-1], ast.Expr)
     last = ast.Expression(module.body.pop().value) if ends_in_value else "None"

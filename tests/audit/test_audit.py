@@ -93,5 +93,5 @@ def test_an_unknown_op_is_refused():
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(supervisor, "find_spec", lambda name: None)
-    with pytest.raises(InspectorError, match=r"autograd-inspector\[audit\]"):
+    with pytest.raises(InspectorError, match="pip install expecttest"):
         audit()

@@ -111,7 +111,7 @@ def test_verify_shows_progress_then_its_table(explorer):
     control(explorer, "Verify").click()
     assert len(seen) > 2
     assert "<table" in status(explorer)
-    assert not control(explorer, "Verify").disabled
+    assert not control(explorer, "Verify")._dom_classes
 
 
 def test_save_asks_before_it_replaces_a_file(explorer, tmp_path):

@@ -30,6 +30,12 @@ def test_a_cell_is_recorded_with_its_own_lines(shell):
     assert shell.user_ns["x"].grad is not None
 
 
+def test_a_line_has_the_number_of_its_cell(shell):
+    with capture_output():
+        result = shell.run_cell("%%inspect report\nx.exp()", store_history=True)
+    assert f"input-{result.execution_count}-" in shell.user_ns["report"].nodes[1].source.file
+
+
 def test_a_bare_expression_is_enough(shell):
     run(shell, "%%inspect report\nx.exp().exp()")
     assert shell.user_ns["report"].activation_bytes == 2048

@@ -52,6 +52,11 @@ export class Camera {
     this.#look(x, Math.max(0, (clientHeight - scale * offsetHeight) / 2), scale);
   }
 
+  isTooWide() {
+    const { offsetWidth } = /** @type {HTMLElement} */ (this.canvas.firstChild);
+    return offsetWidth * SCALES.readable > this.viewport.clientWidth;
+  }
+
   fitReadably() {
     this.fit(SCALES.readable);
   }

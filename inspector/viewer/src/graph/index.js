@@ -84,6 +84,10 @@ class GraphPane {
       this.folds.open(this.model.groupOf(node));
     }
     this.redraw();
+    if (isFirst && !lit.length && !this.hidden.size && this.camera.isTooWide()) {
+      // Not the label, whose click would take the focus from the notebook.
+      this.toggles.parameter.querySelector("input")?.click();
+    }
     if (isFirst) this.camera.fitReadably();
     const box = this.current() ?? (isFirst ? this.costliest() : undefined);
     if (box) this.camera.bringIntoView(this.elementOf(box));
