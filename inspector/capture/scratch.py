@@ -1,6 +1,7 @@
 """What kernels allocate for themselves, which no fake tensor shows.
 
-The figures follow the layouts of torch's CPU kernels, as the allocator shows them.
+The figures follow the layouts of torch's CPU kernels, as the allocator shows them. Those of the
+LSTM are torch 2.10's, which are the largest.
 """
 
 import math
@@ -27,7 +28,7 @@ def scratch_bytes(
     if name == "native_batch_norm_backward":
         return own_bytes(results)
     if name.startswith("mkldnn_rnn_layer"):
-        return _gates(args) + 2 * own_bytes(args[:3])
+        return 4 * _gates(args) + 2 * own_bytes(args[:3])
     if name.endswith("mm") or "softmax" in name or "norm" in name:
         # An expanded gradient, such as that of a sum, is written out in full.
         return own_bytes(t for t in operands if t.layout is torch.strided and 0 in t.stride())
@@ -39,8 +40,8 @@ def workspace_bytes(op: Any, args: tuple[Any, ...]) -> int:
     if op.overloadpacket.__name__ != "mkldnn_rnn_layer":
         return 0
     (steps, batch, width), hidden = args[0].shape, args[2].size(1)
-    # Three states and their gradients, below and above the layer, before and after each step.
-    states = 2 * (steps + 1) * batch * (4 * _padded(max(width, hidden)) + 2 * _padded(hidden))
+    # States and their gradients, below and above the layer, before and after each step.
+    states = 2 * (steps + 1) * batch * (5 * _padded(max(width, hidden)) + 2 * _padded(hidden))
     return int(_gates(args) + 4 * states)
 
 
