@@ -8,10 +8,12 @@ from inspector.advice.problems.earlier_steps import running_sum
 from inspector.advice.ranking import Offer, rank, together
 from inspector.advice.rules import RULES
 from inspector.advice.scene import Scene
+from inspector.graph.collector import collector_paused
 from inspector.graph.findings import Findings
 from inspector.graph.model import Graph
 
 
+@collector_paused()
 def advise(graph: Graph, leftover: Graph | None = None) -> Findings:
     """`leftover` is what the run still holds after its last backward pass."""
     scene = Scene(graph)

@@ -11,9 +11,9 @@ import torch
 from torch.autograd.profiler import record_function
 
 from inspector.capture import internals
-from inspector.capture.search import collector_paused
 from inspector.capture.timeline import Block, Change, History, Role
 from inspector.errors import InspectorError
+from inspector.graph.collector import collector_paused
 
 _LABEL = "inspector.label"
 _RUNNING_A_NODE = "autograd::engine::evaluate_function"

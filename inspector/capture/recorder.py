@@ -11,9 +11,10 @@ from inspector.capture.internals import BackwardNode, next_sequence_number, unob
 from inspector.capture.ledger import Note, Origin
 from inspector.capture.notes import Notes
 from inspector.capture.observer import Observer
-from inspector.capture.search import census, collector_paused
+from inspector.capture.search import census
 from inspector.capture.tensors import base_of
 from inspector.capture.walk import Walk, nodes_of
+from inspector.graph.collector import collector_paused
 from inspector.graph.model import Graph
 
 

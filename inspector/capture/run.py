@@ -16,10 +16,11 @@ from inspector.capture.internals import unobserved
 from inspector.capture.names import class_name
 from inspector.capture.notes import Notes
 from inspector.capture.observer import Observer
-from inspector.capture.search import Found, collector_paused, search
+from inspector.capture.search import Found, search
 from inspector.capture.state import Guard
 from inspector.capture.walk import Walk, nodes_of
 from inspector.errors import InspectorError
+from inspector.graph.collector import collector_paused
 from inspector.graph.model import Graph
 
 _NEARBY = 5_000

@@ -22,10 +22,11 @@ from inspector.capture.ledger import Origin
 from inspector.capture.notes import Notes
 from inspector.capture.observer import Observer
 from inspector.capture.recorder import live_nodes
-from inspector.capture.search import census, collector_paused
+from inspector.capture.search import census
 from inspector.capture.tensors import base_of
 from inspector.capture.walk import Walk, nodes_of
 from inspector.errors import InspectorError
+from inspector.graph.collector import collector_paused
 from inspector.graph.model import Graph
 
 

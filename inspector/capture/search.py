@@ -2,8 +2,8 @@
 
 import gc
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
@@ -68,18 +68,6 @@ def census() -> Found:
     found = search(list(compress(objects, map(wanted.__contains__, map(type, objects)))))
     # The compiler keeps the fake tensors that it traced with, and their graphs.
     return found._replace(tensors=[t for t in found.tensors if not is_fake(t)])
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A walk makes no cycles, yet its many objects would set off collections of the whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _references(item: Any, named_globals: bool) -> list[Any]:
