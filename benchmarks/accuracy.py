@@ -22,7 +22,9 @@ def _timed(function, *args, **kwargs):
 
 
 def _off(measured, truth):
-    return "exact" if measured == truth else f"{measured / truth - 1:+.2%}"
+    if abs(measured - truth) < 1024:
+        return "exact" if measured == truth else f"{measured - truth:+} B"
+    return f"{measured / truth - 1:+.2%}"
 
 
 def _rows(name, model, inputs):

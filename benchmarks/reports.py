@@ -2,13 +2,12 @@
 
 The graphs are a two-layer MLP, GPT-2, and the RNN unrolled to 600,005 nodes. Each format and each
 command runs once in a process of its own, so that the peak is its own: the most resident memory of
-that process, as Linux reports it. A format's time is the CPU time of `save` on a report that is
+that process, as Linux reports it. A format's time is the wall time of `save` on a report that is
 already loaded, Graphviz's included, and its peak includes the loading. A command's time is the CPU
-time of its whole process. `make_dot` is the median of seven runs, to the DOT source.
+time of its whole process. `make_dot` is the median of seven runs, to the DOT source: it calls
+torchviz and then adds the bytes, so it is always the slower.
 """
 
-import json
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -18,7 +17,7 @@ import torchviz
 
 import inspector
 from benchmarks import workloads
-from benchmarks.timing import race, table
+from benchmarks.timing import cost_of, in_new_process, race, table
 from inspector.graph.sizes import format_bytes
 
 SCRIPTS = {
@@ -29,46 +28,41 @@ SCRIPTS = {
     "600,005 nodes": "from benchmarks import workloads\n"
     "model, inputs = workloads.rnn(100_000)\nloss = model(**inputs)",
 }
-MEASURED = r"""
-import atexit, json, re, resource, sys
-def seconds():
-    return sum(sum(resource.getrusage(who)[:2]) for who in (0, resource.RUSAGE_CHILDREN))
-def finish():
-    peak = re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]
-    print(json.dumps([seconds() - start, int(peak) * 1024]))
-start = 0
-atexit.register(finish)
-"""
 SAVE = """
-import inspector
+import sys, time, inspector
 report = inspector.load(sys.argv[1])
-start = seconds()
+start = time.perf_counter()
 report.save(sys.argv[2])
+print(time.perf_counter() - start)
 """
-COMMAND = "from inspector.cli import main; main()"
 
 
-def measure(code, *arguments):
-    """Seconds and peak memory of a fresh Python that runs the code."""
-    command = [sys.executable, "-c", MEASURED + code, *map(str, arguments)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    seconds, peak = json.loads(output.stdout.splitlines()[-1])
+def python(*arguments):
+    _, seconds, peak = in_new_process(cost_of, [sys.executable, *arguments])
     return f"{seconds:.2f} s, {format_bytes(peak)}"
+
+
+def command(*arguments):
+    return python("-m", "inspector", *arguments)
+
+
+def save(saved, file):
+    seconds, _, peak = in_new_process(cost_of, [sys.executable, "-c", SAVE, saved, file])
+    return f"{float(seconds):.3f} s, {format_bytes(peak)}; {format_bytes(file.stat().st_size)} file"
 
 
 def column(folder, script):
     train, saved = folder / "train.py", folder / "step.json"
     train.write_text(f"import torch\ntorch.set_num_threads(1)\n{script}\nloss.backward()\n")
     cells = {
-        "`--help`": measure(COMMAND, "--help"),
-        "`run`, saving JSON": measure(COMMAND, "run", "-o", saved, train),
-        "`show`": measure(COMMAND, "show", saved),
-        "`diff`": measure(COMMAND, "diff", saved, saved, "--fail-above", "2%"),
+        "`--help`": command("--help"),
+        "The script alone, with its backward": python("-c", train.read_text()),
+        "`run`, saving JSON": command("run", "-o", saved, train),
+        "`show`": command("show", saved),
+        "`diff`": command("diff", saved, saved, "--fail-above", "2%"),
     }
     for suffix in inspector.Report.SUFFIXES:
-        file = folder / f"again{suffix}"
-        cost = measure(SAVE, saved, file)
-        cells[f"`save`, {suffix}"] = f"{cost}; {format_bytes(file.stat().st_size)} file"
+        cells[f"`save`, {suffix}"] = save(saved, folder / f"again{suffix}")
     return cells
 
 

@@ -129,14 +129,14 @@ def figures():
             lambda m: f"{geometric_mean(ratios('seconds', m)):.2f}×",
         ),
         row(
-            "Peak, `.grad` allocated, least gain",
-            "at least 15% lower",
-            lambda m: f"{1 - max(ratios('peak', m)):.0%} lower",
+            "Peak, `.grad` allocated, highest",
+            "at most 0.85×",
+            lambda m: f"{max(ratios('peak', m)):.2f}×",
         ),
         row(
             "Peak, `.grad` allocated, geometric mean",
-            "at least 40% lower",
-            lambda m: f"{1 - geometric_mean(ratios('peak', m)):.0%} lower",
+            "at most 0.60×",
+            lambda m: f"{geometric_mean(ratios('peak', m)):.2f}×",
         ),
         row(
             "Peak, `.grad` None, highest",

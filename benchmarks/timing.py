@@ -3,6 +3,7 @@
 import gc
 import resource
 import statistics
+import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -28,6 +29,13 @@ def in_new_process(function, *args):
 
 def peak_resident():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def cost_of(command):
+    """A command's output, CPU seconds and peak memory. Call it `in_new_process`."""
+    output = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
 def table(header, rows):

@@ -48,11 +48,14 @@ class Lab:
         )
         page.locator(".jp-Notebook .jp-Cell").first.wait_for()
 
-    def run(self, page, name, *cells):
-        """Write a notebook, open it and start all of its cells."""
+    def start(self, page, name, *cells):
+        """Write a notebook, open it and wait for its kernel."""
         write_notebook(self.folder / name, *cells)
         self.open(page, name)
         page.wait_for_function(f"{_KERNEL}?.status === 'idle'")
+
+    def run(self, page, name, *cells):
+        self.start(page, name, *cells)
         self.command(page, "notebook:run-all-cells")
 
     @staticmethod
