@@ -1,5 +1,6 @@
 """The process that probes torch's OpInfo samples. It says what it is about to do, and may die."""
 
+import faulthandler
 import os
 import sys
 import warnings
@@ -18,6 +19,8 @@ from inspector.audit.probe import Experiment
 from inspector.audit.records import Began, Job, Listed, Message, Probed
 
 _MOST_SAMPLES = 200
+_MOST_SECONDS = 120
+"""For one entry. A kernel that iterates may never converge on spoilt values."""
 
 
 def run(job: Job, send: Callable[[Message], None]) -> None:
@@ -28,6 +31,7 @@ def run(job: Job, send: Callable[[Message], None]) -> None:
     read = set(job.read)
     for index, entry in list(enumerate(entries))[job.start :]:
         send(Began(index))
+        faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
         for experiment in _experiments(entry):
             # Samples are written for torch's own tests, and some cannot be differentiated.
             with suppress(RuntimeError, TypeError, ValueError):

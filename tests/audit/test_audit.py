@@ -59,21 +59,29 @@ def test_the_result_is_json_and_a_table(result):
 
 
 CRASHING = """
-import os, runpy, signal
+import faulthandler, os, runpy, signal, time
 from inspector.audit.probe import Experiment
 
 def reads(self, place, reads=Experiment.reads):
     if place.slot[0] == "CummaxBackward0":
-        os.kill(os.getpid(), signal.SIGKILL)
+        {fault}
     return reads(self, place)
 
-Experiment.reads = reads
+def hurry(seconds, watch=faulthandler.dump_traceback_later, **options):
+    hurry.now = lambda: watch(0.1, **options)
+
+Experiment.reads, faulthandler.dump_traceback_later = reads, hurry
 runpy.run_module("inspector.audit.child", run_name="__main__")
 """
 
 
-def test_the_audit_goes_on_after_a_crash(monkeypatch):
-    monkeypatch.setattr(supervisor, "_CHILD", (sys.executable, "-c", CRASHING))
+@pytest.mark.parametrize(
+    "fault",
+    ["os.kill(os.getpid(), signal.SIGKILL)", "hurry.now(); time.sleep(60)"],
+    ids=["crash", "hang"],
+)
+def test_the_audit_goes_on_after_a_fault(monkeypatch, fault):
+    monkeypatch.setattr(supervisor, "_CHILD", (sys.executable, "-c", CRASHING.format(fault=fault)))
     found = audit(["cummax", "cummin"])
     assert found.crashed == ("cummax",)
     assert [unread.node for unread in found.unread] == ["CumminBackward0"]
