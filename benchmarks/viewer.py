@@ -64,11 +64,11 @@ def against_torchviz(folder):
         "ours": lambda: inspector.inspect(loss, model).save(path),
         "torchviz": lambda: torchviz.make_dot(loss, parameters, show_saved=True).pipe("svg"),
     }
-    ours, theirs = race(contenders, ROUNDS, time.perf_counter).values()
+    ours, theirs = race(contenders, 21, time.perf_counter).values()
     return table(
         ["From GPT-2's loss", "torchviz with `dot`", "HTML report", "Target"],
         [
-            ["Time", f"{theirs:.2f} s", f"{ours:.3f} s, {theirs / ours:.0f}× faster", "10× faster"],
+            ["Time", f"{theirs:.2f} s", f"{ours:.3f} s, {theirs / ours:.1f}× faster", "10× faster"],
             ["File", "", f"{path.stat().st_size / 1000:.0f} KB", "under 400 KB"],
         ],
     )
