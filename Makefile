@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 
 .PHONY: lab demo test lint viewer docs benchmarks
 
+# In most containers the only user is root.
 lab: $(VENV)/.has-lab
-	$(BIN)/jupyter lab notebooks/01-tour.ipynb
+	$(BIN)/jupyter lab --allow-root notebooks/01-tour.ipynb
 
 demo: $(VENV)/.has-lab
 	$(BIN)/python notebooks/demo.py
