@@ -30,8 +30,9 @@ _PRODUCTS = {
 }
 SCALING = frozenset(f"{op}Backward{number}" for op in ("Mul", "Div") for number in (0, 1))
 FILLING = frozenset(("MaskedFillBackward0", "MaskedFillBackward1", "WhereBackward0"))
-COPYING = facts.VIEW_NODES | {"ToCopyBackward0", "CloneBackward0"}
-_BEFORE_SOFTMAX = COPYING | SCALING | FILLING | {"AddBackward0", "SubBackward0", "TanhBackward0"}
+_BEFORE_SOFTMAX = (
+    facts.COPYING_NODES | SCALING | FILLING | {"AddBackward0", "SubBackward0", "TanhBackward0"}
+)
 DROPPING = facts.BOOL_DROPOUTS | {"MulBackward0"}
 _EXPANDING = ("expand", "expand_as", "broadcast_to")
 _LONGEST = 16
@@ -165,7 +166,7 @@ def _on_to_product(scene: Scene, node: Node) -> list[Node]:
         path.append(user := users[0])
         if user.name in _PRODUCTS:
             return path
-        if user.name not in COPYING | DROPPING or len(scene.parents(node := user)) > 1:
+        if user.name not in facts.COPYING_NODES | DROPPING or len(scene.parents(node := user)) > 1:
             break
     return []
 
@@ -206,7 +207,7 @@ def _preparation(scene: Scene, product: Node, node: Node) -> list[Node]:
 def _is_output_kept(scene: Scene, found: Attention) -> bool:
     """Whether the next op keeps the output too. It comes in q's layout, which can save a copy."""
     node = found.mixing
-    while (user := scene.sole_user(node)) and user.name in COPYING:
+    while (user := scene.sole_user(node)) and user.name in facts.COPYING_NODES:
         if user.name == "CloneBackward0" and not _has_split_heads(scene, found.scores):
             return False
         node = user

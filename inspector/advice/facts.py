@@ -97,6 +97,9 @@ VIEW_NODES = _nodes(
 ) | _names("SqueezeBackward1 SqueezeBackward2 SqueezeBackward3")
 """Their forward allocates nothing, and they save nothing."""
 
+COPYING_NODES = VIEW_NODES | _nodes("Clone ToCopy")
+"""They pass values on, at most in another layout or dtype."""
+
 
 def unread_slots(name: str, has_edges: tuple[bool, ...], training: object) -> tuple[str, ...]:
     """The slots of one node whose values backward will not read.

@@ -2,8 +2,8 @@
 
 import math
 
+from inspector.advice import facts
 from inspector.advice.attention_pattern import (
-    COPYING,
     DROPPING,
     FILLING,
     SCALING,
@@ -72,7 +72,7 @@ def _is_plain(scene: Scene, found: Attention) -> bool:
                 return False  # It scales the mask as well.
         elif mask is None and (node.name in FILLING or _is_adding_floats(scene, node)):
             mask = node
-        elif node.name not in COPYING:
+        elif node.name not in facts.COPYING_NODES:
             return False
     return (
         beta in (0, 1)

@@ -9,7 +9,6 @@ from inspector.advice.scene import LEAF, Scene, itemsize, numel, shape_of
 from inspector.graph.model import Node, Storage
 
 _PRODUCTS = ("MmBackward0", "AddmmBackward0")
-_COPYING = facts.VIEW_NODES | {"CloneBackward0", "ToCopyBackward0"}
 _LONGEST = 16
 
 
@@ -34,7 +33,7 @@ def output_layer(scene: Scene, softmax: Node) -> OutputLayer | None:
         return None
     # linear adds its bias with a node of its own, if its input is not contiguous.
     outside = (n for n in reversed(path) if n.call is None or n.call != node.call)
-    adjustments = list({n.call: n for n in outside if n.name not in _COPYING}.values())
+    adjustments = list({n.call: n for n in outside if n.name not in facts.COPYING_NODES}.values())
     if all(_treats_rows_alike(scene, adjustment, node) for adjustment in adjustments):
         return OutputLayer(node, path, adjustments)
     return None
@@ -52,7 +51,7 @@ def _is_layer(scene: Scene, product: Node) -> bool:
 
 
 def _source(scene: Scene, edge: int | None) -> Node | None:
-    while edge is not None and scene.nodes[edge].name in _COPYING:
+    while edge is not None and scene.nodes[edge].name in facts.COPYING_NODES:
         edge = scene.nodes[edge].inputs[0]
     return None if edge is None else scene.nodes[edge]
 
