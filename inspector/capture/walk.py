@@ -80,11 +80,9 @@ class Walk:
 
     def _add_relays(self) -> None:
         numbers = [entry.number for entry in self.entries]
-        stretches = [None if number == LEAF_NUMBER else number // STRETCH for number in numbers]
-        for node, entry, own in zip(self.nodes, self.entries, stretches, strict=True):
-            for edge in entry.edges:
-                if edge is not None and stretches[edge] not in (own, None):
-                    add_relay(node, entry.number, [numbers[edge]])
+        for node, entry in zip(self.nodes, self.entries, strict=True):
+            sources = [numbers[edge] for edge in entry.edges if edge is not None]
+            add_relay(node, entry.number, sources)
 
 
 def nodes_of(roots: Iterable[Any]) -> list[BackwardNode]:
