@@ -53,7 +53,7 @@ def __getattr__(name: str) -> Any:
             state = random.getstate()  # Importing rich draws from the user's generator.
             home = import_module(f"{__name__}.{module}")
             random.setstate(state)
-            return getattr(home, name)
+            return globals().setdefault(name, getattr(home, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
