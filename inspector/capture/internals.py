@@ -175,6 +175,8 @@ def is_transforming() -> bool:
     )
 
 
+select_convolution_backend: Callable[..., Any] = torch._C._select_conv_backend
+
 # `torch.backends.mkldnn.enabled` cannot be set once torch's test utilities are imported.
 is_mkldnn_enabled: Callable[[], bool] = torch._C._get_mkldnn_enabled
 set_mkldnn_enabled: Callable[[bool], None] = torch._C._set_mkldnn_enabled

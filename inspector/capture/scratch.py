@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inspector.capture.internals import select_convolution_backend
 from inspector.capture.tensors import own_bytes
 
 _LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
@@ -58,7 +59,7 @@ def _convolution(
     before = copied = source.nbytes
     after, is_strided = result.nbytes, False
     if source.is_cpu:
-        if torch._C._select_conv_backend(source, weight, None, *settings).name.startswith("Slow"):
+        if select_convolution_backend(source, weight, None, *settings).name.startswith("Slow"):
             # Every window is written out. A transposed convolution has one for each input element.
             windows = source if is_transposed else result
             places = windows.numel() // max(windows.size(1), 1)
