@@ -1,9 +1,7 @@
 import pytest
 from torch import nn
 
-from tests.rewrite.support import leaf
-
-N = 64
+from tests.rewrite.support import N, leaf
 
 
 @pytest.fixture

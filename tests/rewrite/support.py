@@ -8,6 +8,9 @@ import inspector
 from tests.support.allocator import graph_bytes
 
 IN_PLACE = "modified by an inplace operation"
+N = 64
+"""The side of the square matrix that most tests work on."""
+FLOATS = 4 * N * N
 
 
 def leaf(*shape, dtype=torch.float32, device="cpu"):

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 
 import inspector
 from tests.rewrite.support import (
+    FLOATS,
+    N,
     assert_same_bits,
     forward,
     leaf,
@@ -20,9 +22,6 @@ from tests.rewrite.support import (
     step,
 )
 from tests.support.allocator import allocation, graph_bytes
-
-N = 64
-FLOATS = 4 * N * N
 
 
 def test_the_innermost_block_decides(x):

@@ -8,12 +8,11 @@ from torch import nn
 import inspector
 from inspector import examples
 from inspector.rewrite.slimming import RULES
-from tests.rewrite.support import assert_same_bits, leaf, plain_bytes, slim_bytes
+from tests.rewrite.support import FLOATS, N, assert_same_bits, leaf, plain_bytes, slim_bytes
 from tests.support.allocator import allocation
 
-N = 64
 COUNT = N * N
-FLOATS, BITS = 4 * COUNT, COUNT // 8
+BITS = COUNT // 8
 ROW = 4 * N
 
 INDEX = torch.arange(N)[:, None]

@@ -15,6 +15,8 @@ import inspector
 from inspector import examples
 from inspector.rewrite import settings
 from tests.rewrite.support import (
+    FLOATS,
+    N,
     assert_same_bits,
     bits,
     forward,
@@ -24,9 +26,6 @@ from tests.rewrite.support import (
     step,
 )
 from tests.support.allocator import graph_bytes
-
-N = 64
-FLOATS = 4 * N * N
 
 
 def assert_slimmer_and_same(function, leaves):

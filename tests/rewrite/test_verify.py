@@ -13,10 +13,8 @@ import inspector
 from inspector import examples
 from inspector.rewrite import measuring, verification
 from inspector.rewrite.verification import run_trials
-from tests.rewrite.support import bits, leaf
+from tests.rewrite.support import N, bits, leaf
 from tests.support.allocator import allocation, graph_bytes
-
-N = 64
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,8 @@ from torch import nn
 
 import inspector
 from inspector.rewrite import lingering
-from tests.rewrite.support import IN_PLACE, bits, leaf
+from tests.rewrite.support import IN_PLACE, N, bits, leaf
 from tests.support.allocator import graph_bytes
-
-N = 64
 
 
 def on_another_thread(tensor):
