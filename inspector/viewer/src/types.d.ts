@@ -31,7 +31,6 @@ interface Payload {
   flames: Flame[];
   suggestions: Suggestion[];
   problems: Problem[];
-  /** What `inspector.slim` should free. */
   formulas: Record<string, string>;
   lines: Line[];
   timeline: Moment[];
